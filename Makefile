@@ -1,0 +1,26 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+
+demo: .venv/has-dev
+	$(BIN)/python examples/digits.py
+
+# One BLAS thread for each test process: the tests are many and small.
+test: .venv/has-dev
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/has-bench
+	$(BIN)/python -m benchmarks.fit_speed
+
+.PRECIOUS: .venv/has-%
+.venv/has-%: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@

@@ -1,0 +1,42 @@
+"""Rows with a known truth, for the benchmarks and the tests."""
+
+import numpy as np
+
+KINDS = ("gaussian", "t6", "lognormal", "counts")
+
+
+def uncorrelated(rng, n, width, kind="gaussian"):
+    """Uncorrelated columns of unit variance. Under "t6" all columns of a row share one scale."""
+    if kind == "counts":
+        return (rng.poisson(0.05, (n, width)) - 0.05) / np.sqrt(0.05)
+    rows = rng.standard_normal((n, width))
+    if kind == "t6":
+        return rows * np.sqrt(4 / rng.chisquare(6, (n, 1)))
+    if kind == "lognormal":
+        return (np.exp(rows) - np.exp(0.5)) / np.sqrt(np.e * (np.e - 1))
+    return rows
+
+
+def planted(rng, n, widths, strengths=(), kind="gaussian", seen_by=None):
+    """Views of unit noise plus sources along orthogonal directions; also those directions.
+
+    A source of strength ``s`` has correlation ``s^2 / (1 + s^2)`` between the views that see it.
+    ``seen_by[a]`` lists the views that see source ``a``; by default all do.
+    """
+    rows = uncorrelated(rng, n, len(strengths) + sum(widths), kind)
+    sources, *noises = np.split(rows, np.cumsum([len(strengths), *widths[:-1]]), axis=1)
+    views, directions = [], []
+    for i, noise in enumerate(noises):
+        seen = [a for a in range(len(strengths)) if seen_by is None or i in seen_by[a]]
+        axes = np.linalg.qr(rng.standard_normal((noise.shape[1], len(seen))))[0]
+        views.append(noise + (sources * strengths)[:, seen] @ axes.T)
+        directions.append(axes)
+    return views, directions
+
+
+def joint_under_pairs(rng, kind="gaussian"):
+    """Two weak sources in all three views, under a strong one for each pair; and the truth."""
+    seen_by = [(0, 1, 2), (0, 1, 2), (0, 1), (0, 2), (1, 2)]
+    views, directions = planted(rng, 5000, (10, 10, 10), (0.8, 0.8, 3, 3, 3), kind, seen_by)
+    covariances = [np.eye(10) + (d * [0.64, 0.64, 9, 9]) @ d.T for d in directions]
+    return views, [d[:, :2] for d in directions], covariances

@@ -1,0 +1,9 @@
+"""Multi-view canonical correlation analysis: what several views of the same rows share."""
+
+from subcca._estimators.gcca import GCCA
+from subcca._estimators.intersection import IntersectionFilter
+from subcca._moments.moments import Moments
+from subcca._spectral.cross_covariance import normalized_cross_covariances
+from subcca._views.container import Views
+
+__all__ = ["GCCA", "IntersectionFilter", "Moments", "Views", "normalized_cross_covariances"]

@@ -1,0 +1,143 @@
+"""``IntersectionFilter``: only what every view shares."""
+
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from subcca._estimators import parameters
+from subcca._estimators.base import Fit, LinearEstimator, check_components
+from subcca._inference.evidence import Evidence
+from subcca._inference.held_out import honest_correlations
+from subcca._inference.joint import Intersection
+from subcca._inference.ranks import pairwise_ranks
+from subcca._moments.moments import Moments
+from subcca._runtime.kernels import Array
+from subcca._spectral.projectors import order_within, pairwise_bases
+from subcca._spectral.whitening import Whitening
+from subcca._views.split import Split
+
+
+class IntersectionFilter(LinearEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """Find the directions that each view shares with every other view.
+
+    ``GCCA`` returns the strongest correlations, even those that only two views have. The filter
+    finds each pair's correlated subspace and keeps, in each view, their intersection.
+
+    Parameters
+    ----------
+    n_components : int or "auto", default "auto"
+        "auto" estimates each view's joint rank, which may be 0. An integer below that rank
+        gives the most correlated joint directions.
+    views : int, tuple of widths, dict of name to columns, or "prefix", optional
+        How to split X when it is one table.
+    pairwise_ranks : "auto", int or symmetric matrix, default "auto"
+        The dimensions that each pair shares. The diagonal is ignored.
+    max_angle : float, default 15.0
+        How far, in degrees and beyond sampling error, a joint direction may lie from the
+        pairwise subspaces. 0 asks for an exact intersection.
+    weighting : {"precision", "uniform"}, default "precision"
+        "precision" trusts strongly correlated pairs more. Ranks are chosen with uniform weights.
+    shrinkage, significance, output, random_state
+        As in ``GCCA``.
+
+    Attributes
+    ----------
+    ranks_ : array of shape (n_views,)
+        Each view's number of components. Views are compared on the first ``min(ranks_)``.
+    pairwise_ranks_ : array of shape (n_views, n_views)
+        Zero on the diagonal.
+    eigenvalues_ : list of arrays
+        The spectrum of each view's mean projector; 1 means a direction in every subspace.
+    eigengaps_ : array of shape (n_views,)
+        One minus the first eigenvalue that was left out.
+    weights_, means_, loadings_, pair_correlations_, canonical_correlations_, shrinkage_
+        As in ``GCCA``, like ``n_views_``, ``view_names_`` and the feature attributes.
+    """
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        views: Split = None,
+        pairwise_ranks: Any = "auto",
+        max_angle: float = 15.0,
+        weighting: str = "precision",
+        shrinkage: Any = "auto",
+        significance: float = 0.01,
+        output: str = "views",
+        random_state: Any = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.views = views
+        self.pairwise_ranks = pairwise_ranks
+        self.max_angle = max_angle
+        self.weighting = weighting
+        self.shrinkage = shrinkage
+        self.significance = significance
+        self.output = output
+        self.random_state = random_state
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        parameters.choice("weighting", self.weighting, ("precision", "uniform"))
+        parameters.number("max_angle", self.max_angle, 0, 90)
+
+    def _solve(self, whitening: Whitening, evidence: Evidence) -> Fit:
+        moments, m = whitening.moments, len(whitening.shrinkage)
+        k = parameters.count_or_auto("n_components", self.n_components) or 0
+        check_components(k, moments.layout, moments.ranks)
+        if parameters.is_auto(self.pairwise_ranks):
+            pair_ranks = pairwise_ranks(whitening, evidence, self.significance, at_least=k)
+        else:
+            pair_ranks = self._given_pairwise_ranks(moments, k)
+        bases = pairwise_bases(whitening.blocks, pair_ranks)
+        strengths = honest_correlations(whitening, evidence, bases)
+        pairs = [[(i, j) for j in range(m) if j != i] for i in range(m)]
+        views = [
+            Intersection([bases[p] for p in own], [strengths[p] for p in own], moments.n)
+            for own in pairs
+        ]
+        # Eigenvalues near 1 are ties, so fewer components are chosen within the whole intersection.
+        joint = [max(view.rank(self.max_angle, self.significance / m), k) for view in views]
+        subspaces = [v.subspace(r, self.weighting == "precision") for v, r in zip(views, joint)]
+        ranks = [k] * m if k else joint
+        spectra = [view.eigenvalues for view in views]
+        attributes = {
+            "ranks_": np.array(ranks),
+            "pairwise_ranks_": pair_ranks,
+            "eigenvalues_": spectra,
+            "eigengaps_": np.array([1 - s[r:].max(initial=0) for s, r in zip(spectra, ranks)]),
+        }
+        directions = order_within(whitening.blocks, subspaces, ranks)
+        return Fit(directions, attributes, _cautions(moments, ranks, spectra))
+
+    def _given_pairwise_ranks(self, moments: Moments, k: int) -> Array:
+        m, layout = len(moments.ranks), moments.layout
+        given = np.asarray(self.pairwise_ranks)
+        if given.dtype.kind not in "iu" or given.shape not in ((), (m, m)) or (given != given.T).any():
+            raise ValueError(
+                f"pairwise_ranks must be 'auto', an integer, or a symmetric {m} by {m} matrix of "
+                f"integers; got {self.pairwise_ranks!r}."
+            )
+        ranks = given.astype(int) * (1 - np.eye(m, dtype=int))
+        for i, j in combinations(range(m), 2):
+            if not k <= ranks[i, j] <= (most := min(moments.ranks[i], moments.ranks[j])):
+                raise ValueError(
+                    f"The pairwise rank of {layout.view(i)} and {layout.view(j)} cannot be "
+                    f"{ranks[i, j]}. Give one from {k} (n_components) to {most} (their rank)."
+                )
+        return ranks
+
+
+def _cautions(moments: Moments, ranks: list[int], spectra: list[Array]) -> list[Warning]:
+    nearest = [
+        f"{moments.layout.view(i)} (nearest direction: {np.degrees(np.arccos(s[0] ** 0.5)):.0f} degrees)"
+        for i, s in enumerate(spectra)
+        if ranks[i] == 0
+    ]
+    message = (
+        f"No direction is shared with all the other views in {', '.join(nearest)}, so there are "
+        "no scores there. See pairwise_ranks_; a larger max_angle or fewer views may find some."
+    )
+    return [UserWarning(message)] if nearest else []

@@ -1,0 +1,37 @@
+"""``set_output`` for a transformer that may return one table, a list or a dict."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import narwhals as nw
+from sklearn import get_config
+from sklearn.base import BaseEstimator
+
+from subcca._estimators import parameters
+from subcca._runtime.kernels import Array
+
+_CONTAINERS = ("default", "pandas", "polars")
+
+
+class FrameOutput(BaseEstimator):
+    """scikit-learn's own wrapper would force a list of views into one frame."""
+
+    _container: str | None = None
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Make ``transform`` give "pandas" or "polars" frames, or "default" arrays."""
+        if transform is not None:
+            self._container = parameters.choice("transform", transform, _CONTAINERS)
+        return self
+
+    def __sklearn_clone__(self) -> Self:
+        return super().__sklearn_clone__().set_output(transform=self._container)
+
+    def _contain(self, scores: Array, names: Sequence[str], index: Any) -> Any:
+        container = self._container or get_config()["transform_output"]
+        if container == "default":
+            return scores
+        frame = nw.from_numpy(scores, schema=list(names), backend=container).to_native()
+        if container == "pandas" and index is not None:
+            frame.index = index
+        return frame

@@ -1,0 +1,71 @@
+"""Checks of constructor parameters, which scikit-learn defers to ``fit``."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from subcca._moments.moments import Moments
+from subcca._spectral.whitening import automatic_shrinkage
+from subcca._views.layout import locate
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def choice(name: str, value: Any, options: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}.")
+    return value
+
+
+def count(name: str, value: Any, also: str = "") -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
+        raise ValueError(f"{name} must be {also}an integer of at least 1; got {value!r}.")
+    return int(value)
+
+
+def count_or_auto(name: str, value: Any) -> int | None:
+    return None if is_auto(value) else count(name, value, also="'auto' or ")
+
+
+def number(name: str, value: Any, low: float, high: float, *, ends: bool = True) -> float:
+    if isinstance(value, Real) and not isinstance(value, bool):
+        found = float(value)
+        if low < found < high or (ends and found in (low, high)):
+            return found
+    limits = f"from {low} to {high}" if ends else f"above {low} and below {high}"
+    raise ValueError(f"{name} must be a number {limits}; got {value!r}.")
+
+
+def shrinkage(value: Any, moments: Moments) -> list[float]:
+    """One shrinkage for each view."""
+    names = moments.layout.names
+    if is_auto(value):
+        varying = [int(np.count_nonzero(factor.scale)) for factor in moments.factors]
+        return automatic_shrinkage(moments.n, moments.ranks, varying)
+    if isinstance(value, Mapping):
+        given = list(value.values())
+        value = [given[at] for at in locate(names, tuple(value), "shrinkage", "view")]
+    elif np.ndim(value) == 0:
+        value = [value] * len(names)
+    if len(value) != len(names):
+        raise ValueError(
+            f"shrinkage has {len(value)} values for {len(names)} views. "
+            "Give 'auto', one number, or one for each view."
+        )
+    return [number("shrinkage, unless it is 'auto',", c, 0, 1) for c in value]
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31 - 1)
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            "random_state must be None, an integer of at least 0 or a NumPy generator; "
+            f"got {random_state!r}."
+        ) from error

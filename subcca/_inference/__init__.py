@@ -1,0 +1,1 @@
+"""Spectral results and rows to resample in; ranks out. No scikit-learn."""

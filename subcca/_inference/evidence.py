@@ -1,0 +1,70 @@
+"""What can be resampled: the rows, groups of them, or Gaussian rows in their place."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from subcca._inference.flips import tame
+from subcca._moments import groups
+from subcca._moments.moments import Moments, square_root
+from subcca._runtime.kernels import Array
+from subcca._runtime.memory import require_memory
+from subcca._views.container import Views
+
+_FEWEST_GROUPS = 20
+
+
+class Evidence:
+    """Gives rows in whitened coordinates ``z``, and makes each form only when it is asked for."""
+
+    def __init__(self, moments: Moments, views: Views | None, make_rng: Callable[[], np.random.Generator]) -> None:
+        self.moments, self.views, self._make_rng = moments, views, make_rng
+        self.assumed_gaussian = False
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return self._make_rng()
+
+    @property
+    def has_groups(self) -> bool:
+        if self.views is None:
+            return self.moments.groups is not None and len(self.moments.groups) >= _FEWEST_GROUPS
+        # With few rows in a group, the rows themselves are as quick and lose nothing.
+        plenty = self.moments.n >= 20 * groups.N_GROUPS
+        return plenty and groups.affordable(len(self.moments.whitened))
+
+    @cached_property
+    def groups(self) -> Array:
+        """Sums of ``[z, 1]' [z, 1]``, one square for each group of rows."""
+        if self.views is None:
+            assert self.moments.groups is not None
+            return self.moments.groups
+        reader = self.moments.whitening_reader(self.views)
+
+        def tame_each_view(chunk: Array) -> None:
+            for span, rank in zip(reader.spans, self.moments.ranks):
+                tame(chunk[:, span], self.moments.n, rank)
+
+        return groups.group_products(reader, tame_each_view)
+
+    @cached_property
+    def rows(self) -> Array:
+        """Every row; or, without rows, Gaussian ones that have exactly these moments."""
+        n, rank = self.moments.n, len(self.moments.whitened)
+        require_memory(3 * n * rank, f"Resampling {n:,} rows", "Give the ranks as integers.")
+        if self.views is not None:
+            return self.moments.whitening_reader(self.views).table()
+        self.assumed_gaussian = True
+        root = square_root(self.moments.whitened)[-(n - 1) :]
+        draws = self.rng.standard_normal((n, len(root)))
+        return np.linalg.qr(draws - draws.mean(axis=0))[0] @ root * np.sqrt(n - 1)
+
+    def some_scores(self, directions: Sequence[Array], count: int) -> list[Array]:
+        """Each view's ``z @ directions`` on at least ``count`` evenly spaced rows, or on all."""
+        assert self.views is not None
+        # An odd step cannot land on only one of two alternating kinds of row.
+        step = max(len(self.views) // count - 1, 0) | 1
+        reader = self.moments.whitening_reader(self.views[::step], directions)
+        table = reader.table()
+        return [table[:, span] for span in reader.spans]

@@ -1,0 +1,157 @@
+"""Sign flips: cross-covariances that these rows could give if they were uncorrelated.
+
+Flipping the sign of one side of a row removes correlation but keeps the row's size on both
+sides, so heavy tails and a shared scale stay in the null distribution. Permuting loses them.
+"""
+
+from typing import Protocol
+
+import numpy as np
+
+from subcca._inference.tracy_widom import upper_quantile
+from subcca._runtime.kernels import Array
+
+# The largest singular value has skewness from 0.3 (Tracy-Widom) to 1 (one column on each side).
+_SKEWNESS = 0.8
+_FIRST_FLIPS, _FEW_FLIPS, _MANY_FLIPS = 8, 32, 256
+_CHEAP_FLIP = 2e6
+
+
+class Flips(Protocol):
+    cost: int  # roughly, multiplications for one flip
+
+    def observed(self) -> Array:
+        """The cross-product as it is."""
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """The largest singular values of ``count`` flipped cross-products."""
+
+    def remove(self, left: Array, right: Array, count: int) -> None:
+        """Take out the first ``count`` of these singular vectors, two square matrices."""
+
+
+class RowFlips:
+    """Flips single rows, once the mean and earlier scores are rotated out of them."""
+
+    def __init__(self, x: Array, y: Array) -> None:
+        self.x, self.y = x, y
+        self._rotate_out(np.ones((len(x), 1)))
+
+    @property
+    def cost(self) -> int:
+        return self.x.size * self.y.shape[1]
+
+    def observed(self) -> Array:
+        return self.x.T @ self.y
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        narrow, wide = sorted([self.x, self.y], key=lambda side: side.shape[1])
+        signs = _signs(count, len(narrow), rng)
+        return np.array([_largest((narrow * flips[:, None]).T @ wide) for flips in signs])
+
+    def remove(self, left: Array, right: Array, count: int) -> None:
+        scores = self.x @ left[:, :count] + self.y @ right[:, :count]
+        self.x, self.y = self.x @ left[:, count:], self.y @ right[:, count:]
+        self._rotate_out(scores)
+
+    def _rotate_out(self, nuisance: Array) -> None:
+        """Trade the nuisance directions for as many rows, and leave the others nearly alone.
+
+        These are Theil's BLUS residuals. Flipping ordinary residuals would bring back the
+        directions that the observed rows lack, and lower the null. The smallest rows go.
+        """
+        basis, count = np.linalg.qr(nuisance)[0], nuisance.shape[1]
+        sizes = np.einsum("ij,ij->i", self.x, self.x) * np.einsum("ij,ij->i", self.y, self.y)
+        order = np.argsort(sizes, kind="stable")
+        gone, kept = order[:count], order[count:]
+        left, cosines, right = np.linalg.svd(basis[gone])
+        spill = basis[kept] @ (right.T / (1 + cosines)) @ left.T
+        residuals = [side - basis @ (basis.T @ side) for side in (self.x, self.y)]
+        self.x, self.y = (side[kept] - spill @ side[gone] for side in residuals)
+
+
+class GroupFlips:
+    """Flips the cross-products of whole groups of rows about their mean: cheap on tall data."""
+
+    def __init__(self, groups: Array, own: slice, rest: Array, joint: Array) -> None:
+        counts, means = groups[:, -1, -1], groups[:, -1].sum(axis=0) / groups[:, -1, -1].sum()
+        shares = (counts / counts.sum())[:, None, None]
+        products = groups[:, own][:, :, rest] - means[own, None] * groups[:, -1:, rest]
+        products = products @ joint
+        self.total = products.sum(axis=0)
+        self.terms = (products - shares * self.total) / np.sqrt(1 - shares)
+
+    @property
+    def cost(self) -> int:
+        return self.total.size * (len(self.terms) + min(self.total.shape))
+
+    def observed(self) -> Array:
+        return self.total
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        return _largest(np.tensordot(_signs(count, len(self.terms), rng), self.terms, axes=1))
+
+    def remove(self, left: Array, right: Array, count: int) -> None:
+        self.total = left[:, count:].T @ self.total @ right[:, count:]
+        self.terms = left[:, count:].T @ self.terms @ right[:, count:]
+
+
+def tame(rows: Array, n: int, mean_square: float) -> Array:
+    """Shorten, in place, any of a view's ``n`` whitened rows that alone could pass for signal.
+
+    A flip cannot undo the correlation of a single row, so one outlier would lift the null above
+    every real component. The limit grows with ``n``: in the end no row is touched.
+    """
+    limit = mean_square * max(2.0, 0.5 * np.sqrt(n / rows.shape[1]))
+    rows *= np.sqrt(limit / np.maximum(np.einsum("ij,ij->i", rows, rows), limit))[:, None]
+    return rows
+
+
+def count_above_flips(
+    flips: Flips, known: int, ceiling: int, level: float, rng: np.random.Generator
+) -> int:
+    """Test the components after the first ``known`` in turn, each with the earlier ones removed.
+
+    Removing components only lowers the null, so one set of flips can pass several at once.
+    """
+    rank = fresh = known
+    while rank < ceiling:
+        if fresh:
+            left, _, right = np.linalg.svd(flips.observed())
+            flips.remove(left, right.T, fresh)
+        values = np.linalg.svd(flips.observed(), compute_uv=False)
+        fresh = int(np.sum(values > _threshold(flips, values[0], level, rng)))
+        if not fresh:
+            break
+        rank += fresh
+    return min(rank, ceiling)
+
+
+def _threshold(flips: Flips, observed: float, level: float, rng: np.random.Generator) -> float:
+    """What noise exceeds with chance ``level``, from only as many flips as the call needs.
+
+    A gamma tail fitted to the flips reaches levels that counting them could not afford.
+    """
+    quantile = upper_quantile(level, _SKEWNESS)
+    most = _MANY_FLIPS if flips.cost < _CHEAP_FLIP else _FEW_FLIPS
+    null = flips.draw(_FIRST_FLIPS, rng)
+    while True:
+        mean, deviation = null.mean(), null.std(ddof=1)
+        error = np.sqrt((1 + 0.75 * quantile**2) / len(null))  # of the quantile, in deviations
+        floor = np.quantile(null, 1 - level, method="higher") * (1 + 1e-9)
+        if len(null) >= most:
+            return float(max(mean + deviation * (quantile + error), floor))
+        surely_above = max(mean + deviation * (quantile + 6 * error), floor)
+        if not mean + deviation * (quantile - 1.5 * error) < observed <= surely_above:
+            return float(surely_above)
+        null = np.append(null, flips.draw(len(null), rng))
+
+
+def _signs(count: int, size: int, rng: np.random.Generator) -> Array:
+    return rng.integers(0, 2, (count, size)) * 2.0 - 1.0
+
+
+def _largest(matrices: Array) -> Array:
+    if matrices.shape[-2] > matrices.shape[-1]:
+        matrices = matrices.mT
+    return np.sqrt(np.linalg.eigvalsh(matrices @ matrices.mT)[..., -1])

@@ -1,0 +1,46 @@
+"""Which directions of a view lie in all its pairwise subspaces, given their sampling error."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from subcca._runtime.kernels import Array
+from subcca._spectral.projectors import averaged_projector
+
+
+class Intersection:
+    """One view's pairwise subspaces ``U_j``, with the correlations along their columns."""
+
+    def __init__(self, bases: Sequence[Array], correlations: Sequence[Array], n: int) -> None:
+        self.bases = bases
+        # A column's error towards any one outside direction has variance (1 - t^2) / (n t^2).
+        squares = [np.clip(np.maximum(t, 0) ** 2, 1 / n, 1 - 1e-6) for t in correlations]
+        self._variances = [(1 - square) / (n * square) for square in squares]
+        self.eigenvalues, self._vectors = averaged_projector(bases, np.ones(len(bases)))
+
+    def rank(self, max_angle: float, level: float) -> int:
+        """How many leading eigenvectors are within ``max_angle`` and noise of every subspace."""
+        vectors = self._vectors[:, : min(basis.shape[1] for basis in self.bases)]
+        inside, variances = self._coordinates(vectors)
+        outside = np.array([len(basis) - basis.shape[1] for basis in self.bases])
+        quantiles = np.where(outside > 0, special.chdtri(np.maximum(outside, 1), level), 0)
+        allowed = np.sin(np.radians(max_angle)) ** 2 + 1e-12
+        near = 1 - inside.mean(axis=0) <= allowed + quantiles @ variances / len(self.bases)
+        # Among many views, the mean would forgive one that lacks the direction altogether.
+        everywhere = (1 - inside <= max(allowed, 0.5)).all(axis=0)
+        return int(np.logical_and.accumulate(near & everywhere).sum())
+
+    def subspace(self, rank: int, by_precision: bool) -> Array:
+        """The top eigenspace, solved once more with weights ``1 / v_j`` if ``by_precision``."""
+        uniform = self._vectors[:, :rank]
+        if not rank or not by_precision:
+            return uniform
+        variances = self._coordinates(uniform)[1].mean(axis=1)
+        return averaged_projector(self.bases, 1 / variances)[1][:, :rank]
+
+    def _coordinates(self, vectors: Array) -> tuple[Array, Array]:
+        """For each subspace and vector: the squared length inside, and the variance ``v_j``."""
+        squares = [(basis.T @ vectors) ** 2 + 1e-30 for basis in self.bases]
+        inside = np.array([square.sum(axis=0) for square in squares])
+        return inside, np.array([v @ square for v, square in zip(self._variances, squares)]) / inside

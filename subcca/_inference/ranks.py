@@ -1,0 +1,144 @@
+"""How many dimensions views share: screen with a formula, and resample the close calls."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from subcca._inference.evidence import Evidence
+from subcca._inference.flips import Flips, GroupFlips, RowFlips, count_above_flips, tame
+from subcca._inference.tracy_widom import noise_threshold
+from subcca._runtime.kernels import Array
+from subcca._spectral.eigen import top_singular
+from subcca._spectral.whitening import AMPLE_ROWS, Whitening, automatic_shrinkage, shrunk_whitener
+
+# With fewer rows than this for each dimension, plain CCA has little power.
+_CROWDED_ROWS = 3
+
+
+def shared_rank(whitening: Whitening, evidence: Evidence, significance: float) -> int:
+    """The most dimensions that one view shares with all the others together."""
+    sizes = whitening.blocks.sizes
+    order = sorted(whitening.blocks.strongest_first(), key=lambda i: -sizes[i])
+    tested = order if len(order) > 2 else order[:1]
+    rank = 0
+    for view in tested:
+        if sizes[view] > rank:
+            test = _Test(whitening, evidence, view, [j for j in order if j != view])
+            rank = test.count(significance / len(tested), known=rank)
+    return rank
+
+
+def pairwise_ranks(
+    whitening: Whitening, evidence: Evidence, significance: float, at_least: int
+) -> Array:
+    """The dimensions that each pair of views shares, as a symmetric matrix."""
+    order = whitening.blocks.strongest_first()
+    ranks = np.zeros((len(order), len(order)), dtype=int)
+    pairs = list(combinations(order, 2))
+    for i, j in pairs:
+        test = _Test(whitening, evidence, i, [j])
+        ranks[i, j] = ranks[j, i] = test.count(significance / len(pairs), known=at_least)
+    return ranks
+
+
+class _Test:
+    """Tests the canonical correlations between one view and some others, strongest first."""
+
+    def __init__(
+        self, whitening: Whitening, evidence: Evidence, view: int, others: Sequence[int]
+    ) -> None:
+        self.whitening, self.evidence, self.view, self.others = whitening, evidence, view, others
+        self.plain, self.n = whitening.plain, whitening.moments.n
+        self.own, self.rest = self.plain.spans[view], self.plain.positions(others)
+        self.p, self.q = self.plain.sizes[view], len(self.rest)
+
+    def count(self, level: float, known: int) -> int:
+        """The number of shared dimensions, given that it is at least ``known``."""
+        ceiling = min(self.p, self.q, self.n - 2)
+        if known >= ceiling:
+            return known
+        if self._needs_shrinkage():
+            return count_above_flips(self._shrunk_flips(), known, ceiling, level, self.evidence.rng)
+        return self._count_unshrunk(level, known)
+
+    def _needs_shrinkage(self) -> bool:
+        crowding = self.n / (self.p + self.q)
+        if not any(self.whitening.shrinkage[i] for i in (self.view, *self.others)):
+            return len(self.others) > 1 and crowding < _CROWDED_ROWS
+        # Groups are the only real rows that moments have, and they suit plain CCA alone.
+        only_groups = self.evidence.views is None and self.evidence.has_groups
+        return crowding < (_CROWDED_ROWS if only_groups else AMPLE_ROWS)
+
+    def _shrunk_flips(self) -> Flips:
+        x, y = self._tamed_rows(shrunk=True)
+        if len(self.others) > 1:
+            _, shrinkage = automatic_shrinkage(self.n, [self.p, self.q], [self.p, self.q])
+            y = y @ shrunk_whitener(y.T @ y / (self.n - 1), shrinkage)
+        return RowFlips(x, y)
+
+    def _count_unshrunk(self, level: float, known: int) -> int:
+        evidence = self.evidence
+        joint = np.eye(self.q)
+        if len(self.others) > 1:
+            joint = shrunk_whitener(self.plain.of(self.others).matrix, 0.0)
+            joint = joint[:, joint.any(axis=0)]
+        cross = self.plain.matrix[self.own][:, self.rest] @ joint
+        p, q = cross.shape
+        gram = cross @ cross.T if p <= q else cross.T @ cross
+        correlations = np.sqrt(np.linalg.eigvalsh(gram)[::-1].clip(0, 1))
+        step = np.arange(len(correlations))
+        above = correlations > noise_threshold(self.n - step, p - step, q - step, level)
+        ceiling = known + _leading(above[known:])
+        if ceiling == known:
+            return known
+        if evidence.views is not None:
+            left, _, right = top_singular(cross, ceiling)
+            known += _leading(self._beyond_doubt(left, joint @ right, level)[known:])
+        elif not evidence.has_groups or self.n < _CROWDED_ROWS * (p + q):
+            evidence.assumed_gaussian = True
+            return ceiling
+        if ceiling == known:
+            return known
+        return count_above_flips(self._plain_flips(joint), known, ceiling, level, evidence.rng)
+
+    def _beyond_doubt(self, left: Array, right: Array, level: float) -> Array:
+        """Which components would pass on a few of the rows, even if they counted for far less.
+
+        The rows are discounted by the scores' own cross-kurtosis, which is large exactly when a
+        few rows carry the correlation, and then by half again.
+        """
+        directions = [np.zeros((size, 0)) for size in self.plain.sizes]
+        directions[self.view] = left
+        for j, part in zip(self.others, np.split(right, np.cumsum(self._other_sizes())[:-1])):
+            directions[j] = part
+        scores = self.evidence.some_scores(directions, max(4000, 40 * (self.p + self.q)))
+        u, v = scores[self.view], sum(scores[j] for j in self.others)
+        products = u * v / np.sqrt(np.mean(u * u, axis=0) * np.mean(v * v, axis=0) + 1e-300)
+        correlations = products.mean(axis=0)
+        kurtosis = np.maximum(np.mean(products**2, axis=0) / (1 + 2 * correlations**2), 1)
+        return correlations > noise_threshold(len(u) / (2 * kurtosis), self.p, self.q, level / 10)
+
+    def _other_sizes(self) -> list[int]:
+        return [self.plain.sizes[j] for j in self.others]
+
+    def _plain_flips(self, joint: Array) -> Flips:
+        evidence = self.evidence
+        ample = self.n >= AMPLE_ROWS * (self.p + self.q)
+        if evidence.has_groups and (ample or evidence.views is None):
+            return GroupFlips(evidence.groups, self.own, self.rest, joint)
+        x, y = self._tamed_rows(shrunk=False)
+        return RowFlips(x, y @ joint)
+
+    def _tamed_rows(self, shrunk: bool) -> tuple[Array, Array]:
+        views = []
+        for i in (self.view, *self.others):
+            rows = self.evidence.rows[:, self.plain.spans[i]]
+            rows = rows @ self.whitening.maps[i] if shrunk else rows.copy()
+            views.append(tame(rows, self.n, float(np.vdot(rows, rows)) / self.n))
+        return views[0], np.hstack(views[1:])
+
+
+def _leading(passed: Array) -> int:
+    """How many tests pass before the first that fails."""
+    return int(np.logical_and.accumulate(passed).sum())

@@ -1,0 +1,1 @@
+"""Rows in; their count, means and covariance out. No CCA."""

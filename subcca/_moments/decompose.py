@@ -1,0 +1,141 @@
+"""From rows to means, one factor for each view, and the covariance of the whitened views."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from subcca._moments import factor
+from subcca._moments.factor import Factor
+from subcca._moments.scatter import Reader, anchor
+from subcca._runtime.kernels import Array
+from subcca._runtime.memory import require_memory
+from subcca._views.layout import Layout, spans
+from subcca._views.table import Block
+
+
+class NotFinite(ArithmeticError):
+    """A view's variance is NaN or infinite. The arguments are the view and the column."""
+
+
+def transform_blocks(matrix: Array, maps: Sequence[Array]) -> Array:
+    """The blocks ``maps[i].T @ matrix[i, j] @ maps[j]``, with identities on the diagonal."""
+    before, after = spans(len(m) for m in maps), spans(m.shape[1] for m in maps)
+    result = np.eye(after[-1].stop)
+    for i, j in combinations(range(len(maps)), 2):
+        block = maps[i].T @ matrix[before[i], before[j]] @ maps[j]
+        result[after[i], after[j]] = block
+        result[after[j], after[i]] = block.T
+    return result
+
+
+def check_size(n_rows: int, layout: Layout) -> None:
+    """Refuse views whose covariance and working copies cannot fit in memory."""
+    kept = sum(min(n_rows, width) for width in layout.widths)
+    wide = sum(n_rows * width for width in layout.widths if width >= n_rows)
+    if (need := 4 * kept**2 + 3 * wide) > 2**24:
+        widest = layout.widths.index(max(layout.widths))
+        require_memory(
+            need,
+            f"The covariance of {n_rows:,} rows and {sum(layout.widths):,} columns",
+            f"Select or reduce the columns of {layout.view(widest)}, which has "
+            f"{layout.widths[widest]:,}, for example with TruncatedSVD.",
+        )
+
+
+def decompose(
+    blocks: Sequence[Block], epsilons: Sequence[float], offsets: Sequence[Array] | None = None
+) -> tuple[list[Array], list[Factor], Array]:
+    """Means, factors and the whitened covariance, in one pass unless a view needs more.
+
+    ``epsilons`` is each view's relative rounding, and ``offsets`` what was taken from its
+    columns beforehand. Together they say what spread is only rounding.
+    """
+    views = [
+        _View(i, block, epsilons[i], offsets[i] if offsets else 0.0)
+        for i, block in enumerate(blocks)
+    ]
+    reader = _reader(views)
+    means, covariance = reader.mean_and_covariance()
+    for view, span in zip(views, reader.spans):
+        view.first_pass(means[span], covariance[span, span])
+    if any(view.factor is None for view in views):
+        _, covariance = _reader(views).mean_and_covariance()
+        for view, span in zip(views, reader.spans):
+            view.second_pass(covariance[span, span])
+    whitened = transform_blocks(covariance, [view.whitener for view in views])
+    return [view.mean for view in views], [view.factor for view in views if view.factor], whitened
+
+
+def _reader(views: Sequence["_View"]) -> Reader:
+    blocks, shifts, gains, maps = zip(*((v.block, v.shift, v.gain, v.map) for v in views))
+    return Reader(blocks, shifts, gains, maps)
+
+
+class _View:
+    """How one view is read, and what the passes have shown of it so far."""
+
+    whitener: Array  # from the columns as they are read, to z
+
+    def __init__(self, number: int, block: Block, epsilon: float, offset: Array | float) -> None:
+        self.number, self.block, self.epsilon, self.offset = number, block, epsilon, offset
+        self.shift, self.gain = anchor(block)
+        self.map: Array | None = None
+        self.factor: Factor | None = None
+        if block.shape[1] >= block.shape[0]:
+            self._reduce_to_row_space()
+
+    def first_pass(self, mean: Array, covariance: Array) -> None:
+        if self.factor:
+            return
+        standardize = self._describe(mean, covariance.diagonal())
+        correlation = covariance * standardize * standardize[:, None]
+        self.factor = factor.factor_directly(correlation, self.scale)
+        if self.factor is None:
+            null, axes = factor.suspected_dependences(correlation, self.scale)
+            if not null.size or self._are_dependences(null, standardize):
+                self.factor = factor.factor_directly(correlation, self.scale, axes)
+        if self.factor:
+            self.whitener = self.factor.weights() / self.gain[:, None]
+        else:
+            self.first_root, self.map = factor.preconditioner(correlation)
+            self.gain = self.gain * standardize
+
+    def second_pass(self, covariance: Array) -> None:
+        if self.factor is None:
+            self.factor, self.whitener = factor.factor_preconditioned(
+                covariance, self.first_root, self.scale, self._rounding()
+            )
+
+    def _describe(self, mean: Array, variance: Array) -> Array:
+        """Record the mean and scale, and return the multipliers that standardize what is read."""
+        if not np.isfinite(variance).all():
+            raise NotFinite(self.number, int(np.argmin(np.isfinite(variance))))
+        self.mean = self.shift + mean / self.gain + self.offset
+        self.scale = factor.spread(np.sqrt(np.maximum(variance, 0)) / self.gain, self.mean)
+        return factor.reciprocal(self.scale) / self.gain
+
+    def _rounding(self) -> Array:
+        return factor.rounding(self.scale, self.mean, self.epsilon)
+
+    def _are_dependences(self, directions: Array, standardize: Array) -> bool:
+        """Ask the rows: a covariance cannot tell a spread of 1e-9 from none."""
+        reader = Reader([self.block], [self.shift], [self.gain * standardize], [directions])
+        variances, turn = np.linalg.eigh(reader.mean_and_covariance()[1])
+        spreads = np.sqrt(np.maximum(variances, 0))
+        return not factor.exceeds_rounding(spreads, directions @ turn, self._rounding()).any()
+
+    def _reduce_to_row_space(self) -> None:
+        rows = np.empty(self.block.shape)
+        with np.errstate(invalid="ignore", over="ignore"):
+            mean = Reader([self.block], [self.shift], [self.gain]).read(slice(None), rows)
+            mean /= len(rows)
+            rows -= mean
+            variance = np.einsum("ij,ij->j", rows, rows) / max(len(rows) - 1, 1)
+        rows *= self._describe(mean, variance)
+        self.factor, whitened = factor.factor_wide(rows, self.scale, self._rounding())
+        # A constant view keeps one column of zeros, so that there is something to read.
+        self.block = whitened if whitened.size else np.zeros((len(rows), 1))
+        width = self.block.shape[1]
+        self.shift, self.gain = np.zeros(width), np.ones(width)
+        self.whitener = np.eye(width, self.factor.rank)

@@ -1,0 +1,143 @@
+"""One view's covariance in square-root form, which keeps its rank and its weak directions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from subcca._runtime.kernels import Array
+
+_EPSILON = float(np.finfo(np.float64).eps)
+# A covariance loses about eps times its condition number. Past this, go back to the rows.
+_WORST_CONDITION = 1e7
+# A combination of standardized columns with less spread than this is a linear dependence.
+_NO_SPREAD = 1e-11
+
+
+@dataclass(frozen=True)
+class Factor:
+    """``x - mean = (z @ root @ axes.T) * scale``, where ``z`` has identity covariance.
+
+    ``axes`` is an orthonormal basis of the standardized rows, or None where they fill the
+    space. ``root`` is square, of the view's rank. A constant column has scale 0.
+    """
+
+    scale: Array
+    axes: Array | None
+    root: Array
+    inverse_root: Array
+
+    @property
+    def rank(self) -> int:
+        return len(self.root)
+
+    def weights(self, directions: Array | None = None) -> Array:
+        """The weights on centred columns that give the scores ``z @ directions``, or ``z``."""
+        standardized = self.inverse_root if directions is None else self.inverse_root @ directions
+        return self._in_columns(standardized) * reciprocal(self.scale)[:, None]
+
+    def loadings(self, directions: Array | None = None) -> Array:
+        """The covariances of the standardized columns with ``z @ directions``, or with ``z``."""
+        return self._in_columns(self.root.T if directions is None else self.root.T @ directions)
+
+    def colouring(self) -> Array:
+        """The matrix that takes ``z`` back to centred columns."""
+        return self.loadings().T * self.scale
+
+    def _in_columns(self, coordinates: Array) -> Array:
+        return coordinates if self.axes is None else self.axes @ coordinates
+
+
+def reciprocal(scale: Array) -> Array:
+    """One over each scale, and 0 for a scale of 0."""
+    return (scale > 0) / np.maximum(scale, 1e-300)
+
+
+def spread(deviation: Array, mean: Array) -> Array:
+    """Standard deviations, with 0 for a column that varies only in its last bits."""
+    return deviation * (deviation > 2 * _EPSILON * np.abs(mean))
+
+
+def rounding(scale: Array, mean: Array, epsilon: float) -> Array:
+    """The most that rounding the input can have added to each standardized column's spread."""
+    return np.minimum(epsilon * (1 + np.abs(mean) * reciprocal(scale)), 1e-4)
+
+
+def exceeds_rounding(spreads: Array, directions: Array, noise: Array) -> Array:
+    """Which unit combinations of standardized columns vary by more than their rounding."""
+    return spreads > np.maximum(np.sqrt(noise**2 @ directions**2), _NO_SPREAD)
+
+
+def cholesky(matrix: Array) -> tuple[Array, Array] | None:
+    """An upper-triangular ``root`` with ``root.T @ root = matrix``, and its inverse."""
+    if not len(matrix):
+        return matrix, matrix
+    root, failed = lapack.dpotrf(matrix)
+    return None if failed else (root, lapack.dtrtri(root)[0])
+
+
+def factor_directly(correlation: Array, scale: Array, axes: Array | None = None) -> Factor | None:
+    """Factor a correlation matrix within ``axes``, or give None if it is ill-conditioned there."""
+    roots = cholesky(correlation if axes is None else axes.T @ correlation @ axes)
+    if roots is None:
+        return None
+    entries = roots[1].ravel("K")
+    return Factor(scale, axes, *roots) if entries @ entries < _WORST_CONDITION else None
+
+
+def suspected_dependences(correlation: Array, scale: Array) -> tuple[Array, Array]:
+    """Orthonormal bases of the directions that seem to have no variance, and of the others."""
+    varying = np.flatnonzero(scale)
+    bases = np.zeros((len(scale), len(varying)))
+    count = 0
+    if len(varying):
+        within = correlation[np.ix_(varying, varying)]
+        root, pivots, rank, _ = lapack.dpstrf(within, tol=1e3 * len(varying) * _EPSILON)
+        count = len(varying) - rank
+        null = np.eye(len(varying), count, -rank)
+        if count:
+            null[:rank] = -lapack.dtrtrs(root[:rank, :rank], root[:rank, rank:])[0]
+        bases[varying[pivots - 1]] = np.linalg.qr(null, mode="complete")[0]
+    return bases[:, :count], bases[:, count:]
+
+
+def preconditioner(correlation: Array) -> tuple[Array, Array]:
+    """A root of the correlation matrix and its inverse, shifted so that both exist.
+
+    Rows multiplied by the inverse are well enough conditioned for a second covariance: the
+    shifted Cholesky QR of Fukaya et al. (2020), with a symmetric eigensolver for the root.
+    """
+    values, vectors = np.linalg.eigh(correlation)
+    sizes = np.sqrt(np.maximum(values, 0) + 1e3 * _EPSILON * values[-1])
+    return (vectors * sizes).T, vectors / sizes
+
+
+def factor_preconditioned(
+    covariance: Array, first_root: Array, scale: Array, noise: Array
+) -> tuple[Factor, Array]:
+    """Factor a view from the covariance of its preconditioned rows; also whiten those rows."""
+    values, vectors = np.linalg.eigh(covariance)
+    sizes = np.sqrt(np.maximum(values, _EPSILON))
+    left, spreads, right = np.linalg.svd((vectors * sizes).T @ first_root)
+    keep = exceeds_rounding(spreads, right.T, noise)
+    return _diagonal(scale, right[keep].T, spreads[keep]), (vectors / sizes) @ left[:, keep]
+
+
+def factor_wide(standardized: Array, scale: Array, noise: Array) -> tuple[Factor, Array]:
+    """Factor a view with no more rows than columns in its row space; also give its rows ``z``."""
+    root_n = np.sqrt(max(len(standardized) - 1, 1))
+    values, left = np.linalg.eigh(standardized @ standardized.T)
+    # Centring empties one direction. Any other weak one needs the rows, not their products.
+    if len(values) > 1 and values[1] * _WORST_CONDITION > values[-1]:
+        left, sizes = left[:, 1:], np.sqrt(values[1:])
+        axes = standardized.T @ (left / sizes)
+    else:
+        axes, sizes, left = np.linalg.svd(standardized.T, full_matrices=False)
+        keep = exceeds_rounding(sizes / root_n, axes, noise)
+        axes, sizes, left = axes[:, keep], sizes[keep], left[keep].T
+    return _diagonal(scale, axes, sizes / root_n), left * root_n
+
+
+def _diagonal(scale: Array, axes: Array, spreads: Array) -> Factor:
+    axes[scale == 0] = 0
+    return Factor(scale, axes, np.diag(spreads), np.diag(1 / spreads))

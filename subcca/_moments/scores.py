@@ -1,0 +1,47 @@
+"""Rows through given weights, and the correlations of the scores that result."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from subcca._moments.factor import reciprocal, spread
+from subcca._moments.scatter import Reader
+from subcca._runtime.kernels import Array
+from subcca._views.container import Views
+from subcca._views.rows import empty_rows
+
+
+def project(views: Views, means: Sequence[Array], weights: Sequence[Array]) -> list[Any]:
+    """``(X_i - means[i]) @ weights[i]``; None for an absent view, and NaN for a blank row."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        scores = [
+            None if block is None else Reader([block], [mean], [np.ones(len(mean))], [w]).table()
+            for block, mean, w in zip(views.blocks, means, weights)
+        ]
+        if not all(s is None or (s.size and np.isfinite(s.sum())) for s in scores):
+            empty_rows(views.blocks, views.layout)
+    return scores
+
+
+def consensus(scores: Sequence[Array | None], pair_correlations: Array) -> Array:
+    """The sum of the views' scores that are present, scaled to unit variance on the fitted rows."""
+    k = pair_correlations.shape[2]
+    present = {i: values[:, :k] for i, values in enumerate(scores) if values is not None}
+    variance = pair_correlations[list(present)][:, list(present)].sum(axis=(0, 1))
+    return sum(present.values()) / np.sqrt(np.where(variance > 1e-12, variance, 1.0))
+
+
+def correlations(scores: Sequence[Array]) -> Array:
+    """Pearson correlations (m, m, k) of the columns that all views have; 0 for a constant one."""
+    k = min(values.shape[1] for values in scores)
+    stacked = np.stack([values[:, :k].T for values in scores], axis=1)
+    if (blank := np.isnan(stacked[:1, 0]).any(axis=0)).any():
+        stacked = stacked[:, :, ~blank]
+    if (n := stacked.shape[2]) < 2:
+        raise ValueError(f"A correlation needs at least 2 rows, and X has {n}. Pass more rows.")
+    mean = stacked.mean(axis=2, keepdims=True)
+    stacked -= mean
+    covariance = stacked @ stacked.mT / n
+    scale = reciprocal(spread(np.sqrt(covariance.diagonal(axis1=1, axis2=2)), mean[:, :, 0]))
+    return (covariance * scale[:, :, None] * scale[:, None, :]).transpose(1, 2, 0)

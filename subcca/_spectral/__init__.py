@@ -1,0 +1,1 @@
+"""``Moments`` in; whitened cross-covariances and their subspaces out. No rows."""

@@ -1,0 +1,102 @@
+"""The four criteria of generalized CCA: MV's Eq. 2, and Kettenring's (1971) three."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from subcca._runtime.kernels import Array
+from subcca._spectral.ascent import NUCLEAR, SSQCOR, SUMCOR
+from subcca._spectral.eigen import top_eigen, top_singular
+from subcca._spectral.search import Search, Stopping
+from subcca._spectral.whitening import Blocks
+
+
+class Solution(NamedTuple):
+    directions: list[Array]  # one column for each component, in each view's whitened coordinates
+    n_iter: int = 1
+    converged: bool = True
+
+
+def solve(blocks: Blocks, k: int, criterion: str, stopping: Stopping) -> Solution:
+    """The first ``k`` components under a criterion, aligned across views and in its order."""
+    if len(blocks.sizes) == 2 and k <= min(blocks.sizes):
+        left, _, right = top_singular(blocks[0, 1], k)
+        return Solution([left, right])
+    if criterion == "maxvar":
+        return Solution(blocks.split(top_eigen(blocks.matrix, k)[1]))
+    # The optimum that an ascent reaches can depend on which view moves first.
+    order = blocks.strongest_first()
+    solution = _ASCENTS[criterion](blocks.of(order), k, stopping)
+    return solution._replace(directions=[solution.directions[order.index(i)] for i in sorted(order)])
+
+
+def _nuclear(blocks: Blocks, k: int, stopping: Stopping) -> Solution:
+    """Maximize the sum of the nuclear norms of ``W_i' R_ij W_j``."""
+    optimum = Search(blocks, k, NUCLEAR, stopping).best()
+    bases = _align(blocks, optimum.bases, stopping)
+    return Solution(bases, optimum.n_iter, optimum.converged)
+
+
+def _sumcor(blocks: Blocks, k: int, stopping: Stopping) -> Solution:
+    """Maximize the sum of the correlations, one component after another."""
+    return _in_stages(blocks, k, SUMCOR, stopping)
+
+
+def _ssqcor(blocks: Blocks, k: int, stopping: Stopping) -> Solution:
+    """Maximize the sum of the squared correlations, one component after another."""
+    return _in_stages(blocks, k, SSQCOR, stopping)
+
+
+def _in_stages(blocks: Blocks, k: int, criterion: int, stopping: Stopping) -> Solution:
+    """Kettenring's higher stages: each component is orthogonal to its view's earlier ones."""
+    remaining = [np.eye(size) for size in blocks.sizes]
+    columns, n_iter, converged = [], 1, True
+    for stage in range(k):
+        optimum = Search(blocks, 1, criterion, stopping).best()
+        n_iter, converged = max(n_iter, optimum.n_iter), converged and optimum.converged
+        found = blocks.split(optimum.bases)
+        if criterion == SSQCOR:  # it leaves each view's sign open
+            found = _align(blocks, optimum.bases, stopping)
+        columns.append([basis @ direction for basis, direction in zip(remaining, found)])
+        if stage + 1 < k:
+            blocks, remaining = _deflate(blocks, remaining, found)
+    return Solution([np.hstack(view) for view in zip(*columns)], n_iter, converged)
+
+
+def _deflate(blocks: Blocks, bases: list[Array], found: list[Array]) -> tuple[Blocks, list[Array]]:
+    """Reflect each found direction onto its view's first axis, then drop that axis."""
+    normals = [direction.copy() for direction in found]
+    for normal in normals:
+        normal[0] += np.copysign(1.0, normal[0])
+        normal *= np.sqrt(2) / np.linalg.norm(normal)
+    mirrors = block_diag(*normals)
+    matrix = blocks.matrix - mirrors @ (mirrors.T @ blocks.matrix)
+    matrix -= (matrix @ mirrors) @ mirrors.T
+    keep = np.delete(np.arange(len(matrix)), [span.start for span in blocks.spans])
+    return (
+        Blocks(matrix[np.ix_(keep, keep)], [size - 1 for size in blocks.sizes]),
+        [(basis - basis @ normal @ normal.T)[:, 1:] for basis, normal in zip(bases, normals)],
+    )
+
+
+def _align(blocks: Blocks, bases: Array, stopping: Stopping) -> list[Array]:
+    """Rotate each basis to agree with the others, then all alike to order them by agreement."""
+    m, k, parts = len(blocks.sizes), bases.shape[1], blocks.split(bases)
+    small = blocks.within(parts)
+    search = Search(small, k, SUMCOR, stopping)
+    optimum = search.climb(np.tile(np.eye(k), (m, 1)))
+    ceiling = np.linalg.svd(search.crosses(optimum.bases), compute_uv=False).sum()
+    if optimum.objective < 0.99 * ceiling:  # no rotation suits every pair, so rivals may exist
+        optimum = max(optimum, search.best(), key=lambda optimum: optimum.objective)
+    common = np.linalg.eigh(optimum.bases.T @ small.matrix @ optimum.bases)[1][:, ::-1]
+    return [part @ turn for part, turn in zip(parts, small.split(optimum.bases @ common))]
+
+
+_ASCENTS: dict[str, Callable[[Blocks, int, Stopping], Solution]] = {
+    "nuclear": _nuclear,
+    "sumcor": _sumcor,
+    "ssqcor": _ssqcor,
+}
+CRITERIA = (*_ASCENTS, "maxvar")

@@ -1,0 +1,60 @@
+"""A few leading eigenvectors or singular vectors, by whichever route is cheapest."""
+
+import numpy as np
+from scipy import linalg
+
+from subcca._runtime.kernels import Array
+
+_SMALL = 64
+
+
+def top_eigen(matrix: Array, count: int, tolerance: float = 1e-11) -> tuple[Array, Array]:
+    """The largest eigenvalues of a symmetric matrix, descending, and their eigenvectors."""
+    size = len(matrix)
+    if size > max(300, 30 * count) and (found := _block_lanczos(matrix, count, tolerance)):
+        return found
+    values, vectors = np.empty(0), np.empty((size, 0))
+    if size > max(_SMALL, 6 * count):
+        wanted = (size - count, size - 1)
+        values, vectors = linalg.eigh(matrix, subset_by_index=wanted, check_finite=False)
+    if len(values) < count:  # LAPACK can return too few where the cut falls in a cluster
+        values, vectors = np.linalg.eigh(matrix)
+    return values[::-1][:count], vectors[:, ::-1][:, :count]
+
+
+def top_singular(matrix: Array, count: int) -> tuple[Array, Array, Array]:
+    """The leading left singular vectors, singular values and right singular vectors."""
+    if matrix.shape[0] > matrix.shape[1]:
+        right, values, left = top_singular(matrix.T, count)
+        return left, values, right
+    if len(matrix) > max(_SMALL, 2 * count):
+        # The Gram matrix finds the subspace, and a small SVD within it restores the accuracy.
+        _, basis = top_eigen(matrix @ matrix.T, count)
+        left, values, right = np.linalg.svd(basis.T @ matrix, full_matrices=False)
+        return basis @ left, values, right.T
+    left, values, right = np.linalg.svd(matrix, full_matrices=False)
+    return left[:, :count], values[:count], right[:count].T
+
+
+def _block_lanczos(matrix: Array, count: int, tolerance: float) -> tuple[Array, Array] | None:
+    """Rayleigh-Ritz on a growing block Krylov space; None where a full solver would be quicker."""
+    size, width = len(matrix), count + 3
+    most = min(size // 3, 30 * width) // width * width
+    basis, images = np.empty((most, size)), np.empty((most, size))
+    projected = np.zeros((most, most))
+    block = np.random.default_rng(0).standard_normal((width, size))
+    for end in range(width, most + 1, width):
+        new, old = slice(end - width, end), basis[: end - width]
+        for _ in range(2):
+            block = np.linalg.qr((block - (block @ old.T) @ old).T)[0].T
+        basis[new] = block
+        images[new] = block = block @ matrix
+        projected[new, :end] = block @ basis[:end].T
+        if end // width % 2 == 0:
+            values, turns = np.linalg.eigh(projected[:end, :end])
+            values, turns = values[::-1][:count], turns[:, ::-1][:, :count].T
+            vectors = turns @ basis[:end]
+            residuals = turns @ images[:end] - values[:, None] * vectors
+            if np.linalg.norm(residuals, axis=1).max() <= tolerance * abs(values[0]):
+                return values, vectors.T
+    return None

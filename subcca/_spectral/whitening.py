@@ -1,0 +1,111 @@
+"""Whitening with shrinkage, and the normalized cross-covariances ``R_ij`` that result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from subcca._moments.decompose import transform_blocks
+from subcca._moments.factor import cholesky
+from subcca._moments.moments import Moments
+from subcca._runtime.kernels import Array
+from subcca._views.layout import spans
+
+# Rows for each dimension of a pair of views, from which on plain CCA needs no help.
+AMPLE_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """A symmetric matrix with the blocks ``R_ij``, and identities on its diagonal."""
+
+    matrix: Array
+    sizes: list[int]
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        return spans(self.sizes)
+
+    def __getitem__(self, pair: tuple[int, int]) -> Array:
+        return self.matrix[self.spans[pair[0]], self.spans[pair[1]]]
+
+    def within(self, bases: Sequence[Array]) -> "Blocks":
+        """The blocks ``bases[i].T @ R_ij @ bases[j]``."""
+        return Blocks(transform_blocks(self.matrix, bases), [b.shape[1] for b in bases])
+
+    def positions(self, views: Sequence[int]) -> Array:
+        """The rows of the matrix that belong to these views."""
+        return np.concatenate([np.arange(self.spans[i].start, self.spans[i].stop) for i in views])
+
+    def of(self, views: Sequence[int]) -> "Blocks":
+        """The blocks of these views, in this order."""
+        if list(views) == list(range(len(self.sizes))):
+            return self
+        sizes = [self.sizes[i] for i in views]
+        matrix, places = np.empty((sum(sizes), sum(sizes))), list(zip(views, spans(sizes)))
+        for (i, rows), (j, columns) in product(places, places):
+            matrix[rows, columns] = self[i, j]
+        return Blocks(matrix, sizes)
+
+    def strongest_first(self) -> list[int]:
+        """The views in order of their squared correlations with the others."""
+        squares = [np.vdot(rows, rows) - len(rows) for rows in self.split(self.matrix)]
+        return sorted(range(len(squares)), key=lambda i: -squares[i])
+
+    def split(self, stacked: Array) -> list[Array]:
+        """One block of rows for each view."""
+        return [stacked[span] for span in self.spans]
+
+
+@dataclass(frozen=True)
+class Whitening:
+    """The views in the metric ``(1 - c) S + c diag(S)``, with one ``c`` for each view.
+
+    ``maps[i]`` takes a direction in these coordinates to one in the unshrunk ``z``.
+    """
+
+    moments: Moments
+    shrinkage: list[float]
+    maps: list[Array]
+    blocks: Blocks
+
+    @property
+    def plain(self) -> Blocks:
+        """The blocks without shrinkage, whose singular values are canonical correlations."""
+        return Blocks(self.moments.whitened, self.blocks.sizes)
+
+
+def whiten(moments: Moments, shrinkage: Sequence[float]) -> Whitening:
+    """Form ``R_ij = M_i^(-1/2) S_ij M_j^(-1/2)`` (MV, Eq. 8), up to a rotation of each view."""
+    maps = [
+        f.root @ shrunk_whitener(f.root.T @ f.root, c) if c else np.eye(f.rank)
+        for f, c in zip(moments.factors, shrinkage)
+    ]
+    plain = Blocks(moments.whitened, moments.ranks)
+    return Whitening(moments, list(shrinkage), maps, plain.within(maps) if any(shrinkage) else plain)
+
+
+def shrunk_whitener(covariance: Array, shrinkage: float) -> Array:
+    """A matrix ``T`` with ``T' ((1 - c) S + c I) T = I``, on the range of that metric."""
+    metric = (1 - shrinkage) * covariance
+    metric.flat[:: len(metric) + 1] += shrinkage
+    roots = cholesky(metric)
+    if roots and (shrinkage or np.abs(roots[1]).max(initial=0) < 1e5):
+        return roots[1]
+    values, vectors = np.linalg.eigh(metric)
+    if shrinkage:
+        return vectors / np.sqrt(np.maximum(values, shrinkage))
+    return vectors * ((values > 1e-10) / np.sqrt(np.maximum(values, 1e-10)))
+
+
+def automatic_shrinkage(n: int, ranks: Sequence[int], widths: Sequence[int]) -> list[float]:
+    """``p / (p + n)`` for each view, faded linearly to 0 as the rows become ample.
+
+    ``p / (p + n)`` is the best ridge for predicting a score that the view half explains, with
+    no standardized direction favoured in advance.
+    """
+    crowding = n / max(sum(sorted(ranks)[-2:]), 1)
+    fade = min(max((AMPLE_ROWS - crowding) / (AMPLE_ROWS - 1), 0.0), 1.0)
+    return [fade * width / (width + n) for width in widths]

@@ -1,0 +1,1 @@
+"""Lists, tables and frames in; checked, named column blocks out. No statistics."""

@@ -1,0 +1,133 @@
+"""``Views``: the checked form that every input takes."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from subcca._runtime.kernels import Array
+from subcca._views.layout import SPLIT_BY_VIEW, Layout, locate, some
+from subcca._views.rows import align_rows
+from subcca._views.table import Block, Table, dense, take_columns
+
+
+class Views:
+    """Several views of the same rows, indexed by row.
+
+    scikit-learn splits a plain list by view. Wrap the list in ``Views`` for ``Pipeline``,
+    ``GridSearchCV`` and ``cross_val_score``. Frames are aligned by their index.
+
+    Parameters
+    ----------
+    views : list, tuple or dict of arrays, sparse matrices or frames
+        A dict names the views. A view may be None, for ``transform``.
+
+    Attributes
+    ----------
+    blocks : list
+        Each view's numbers. They are not copied where that can be avoided.
+    layout : Layout
+        The views' ``names``, ``widths`` and ``columns``.
+    index : pandas index or None
+        The labels of the rows.
+    """
+
+    blocks: list[Block]
+    layout: Layout
+    index: Any
+
+    def __init__(self, views: Any) -> None:
+        if isinstance(views, Views):
+            vars(self).update(vars(views))
+            return
+        if not isinstance(views, Mapping | list | tuple):
+            raise TypeError(
+                f"Expected a list or dict of views, not {type(views).__name__}. "
+                "Pass [X, Y], one table for each view."
+            )
+        items = views.items() if isinstance(views, Mapping) else enumerate(views)
+        tables = {name: _read(name, view) for name, view in items}
+        if not any(tables.values()):
+            raise ValueError("No view was given. Pass a list of tables, one for each view.")
+        self.layout = Layout(
+            tuple(tables),
+            tuple(table.width if table else 0 for table in tables.values()),
+            tuple(table.columns if table else None for table in tables.values()),
+        )
+        self.blocks, self.index = align_rows(
+            [table.numbers(f"view {name!r}") if table else None for name, table in tables.items()],
+            [table.index if table else None for table in tables.values()],
+            self.layout,
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Rows, and columns in all views together."""
+        return len(self), sum(self.layout.widths)
+
+    def __len__(self) -> int:
+        return next(int(block.shape[0]) for block in self.blocks if block is not None)
+
+    def __getitem__(self, rows: Any) -> "Views":
+        if isinstance(rows, tuple) and len(rows) == 2 and rows[1] is Ellipsis:
+            rows = rows[0]
+        if isinstance(rows, tuple | str):
+            raise TypeError("Views is indexed by row position. For one view, use views.blocks[i].")
+        if isinstance(rows, int | np.integer):
+            rows = [rows]
+        blocks = [None if block is None else block[rows] for block in self.blocks]
+        return _assemble(blocks, self.layout, None if self.index is None else self.index[rows])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("Views cannot stand side by side without a copy.")
+        return np.asarray(np.hstack([dense(block) for block in self.blocks]), dtype=dtype)
+
+    def __repr__(self) -> str:
+        return f"Views({len(self)} rows, widths={dict(zip(self.layout.names, self.layout.widths))})"
+
+    def arranged_as(self, layout: Layout) -> "Views":
+        """The same numbers with views and columns in the order of ``layout``, matched by name."""
+        if self.layout == layout:
+            return self
+        blocks = [
+            None if i is None else self._arranged_block(i, layout, view)
+            for view, i in enumerate(self._view_order(layout))
+        ]
+        return _assemble(blocks, layout, self.index)
+
+    def _view_order(self, layout: Layout) -> list[int | None]:
+        if self.layout.named and layout.named:
+            places = locate(self.layout.names, layout.names, "The model", "view")
+            return [places.index(i) if i in places else None for i in range(len(layout.names))]
+        if len(self.blocks) != len(layout.names):
+            raise ValueError(
+                f"The model has {len(layout.names)} views, but {len(self.blocks)} were given. "
+                f"Put None in the place of a view that you lack. {SPLIT_BY_VIEW}"
+            )
+        return list(range(len(self.blocks)))
+
+    def _arranged_block(self, i: int, layout: Layout, view: int) -> Block:
+        block, present, wanted = self.blocks[i], self.layout.columns[i], layout.columns[view]
+        if block is None:
+            return None
+        if present and wanted:
+            return take_columns(block, locate(wanted, present, layout.view(view), "column"))
+        if block.shape[1] != layout.widths[view]:
+            known = f" ({some(wanted)})" if wanted else ""
+            raise ValueError(
+                f"{layout.view(view)} has {block.shape[1]} columns, but the model expects "
+                f"{layout.widths[view]}{known}. Pass the views and columns that it was fitted on, "
+                "in the same order; a single row is x.reshape(1, -1)."
+            )
+        return block
+
+
+def _read(name: Hashable, view: Any) -> Table | None:
+    return None if view is None else Table.read(view, f"view {name!r}")
+
+
+def _assemble(blocks: list[Block], layout: Layout, index: Any) -> Views:
+    views = Views.__new__(Views)
+    views.blocks, views.layout, views.index = blocks, layout, index
+    return views

@@ -1,0 +1,110 @@
+"""Any accepted form of ``X``, at ``fit`` and afterwards."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from subcca._views.container import Views
+from subcca._views.layout import SPLIT_BY_VIEW, Labels, Layout, locate, spans
+from subcca._views.split import Positions, Split, split_columns
+from subcca._views.table import Table
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What a fit saw: the views, and where their columns lie in one table."""
+
+    layout: Layout
+    width: int
+    columns: Labels | None
+    positions: Positions
+
+    @classmethod
+    def side_by_side(cls, layout: Layout) -> "Schema":
+        places = [range(span.start, span.stop) for span in spans(layout.widths)]
+        columns = None
+        if all(layout.columns):
+            columns = tuple(label for labels in layout.columns for label in labels or ())
+        return cls(layout, sum(layout.widths), columns, dict(zip(layout.names, places)))
+
+    def read(self, X: Any, model: str) -> Views:
+        """Read new rows in any form, arranged as the fitted ones were."""
+        if not is_one_table(X):
+            return Views(X).arranged_as(self.layout)
+        table = Table.read(X, "X", vector_ok=False)
+        positions = self.positions
+        if self.columns and table.columns and table.columns != self.columns:
+            positions = {
+                name: locate(labels or (), table.columns, f"X, for view {name!r},", "column")
+                for name, labels in zip(self.layout.names, self.layout.columns)
+            }
+        elif table.width != self.width:
+            raise ValueError(
+                f"X has {table.width} features, but {model} is expecting {self.width} features as "
+                "input. Pass the fitted columns, or a list with None for each view that you lack."
+            )
+        return _cut(table, positions).arranged_as(self.layout)
+
+
+def read_for_fit(X: Any, split: Split) -> tuple[Views, Schema]:
+    """Read the rows to fit, and remember how to read later ones."""
+    if not is_one_table(X):
+        views = Views(X)
+        schema = Schema.side_by_side(views.layout)
+        check_split(views.layout, split)
+    elif split is None:
+        raise ValueError(
+            "X is a single table, and views= does not say how to split it. For two views, call "
+            "fit([X, Y]), not fit(X, Y). For one table, give views=, such as views=(3, 4)."
+        )
+    else:
+        table = Table.read(X, "X", vector_ok=False)
+        positions = split_columns(table, split)
+        views = _cut(table, positions)
+        schema = Schema(views.layout, table.width, table.columns, positions)
+    require_all(views, "Fitting needs every view.")
+    return views, schema
+
+
+def require_all(views: Views, remedy: str) -> None:
+    for i, block in enumerate(views.blocks):
+        if block is None:
+            raise ValueError(f"{views.layout.view(i)} is absent. {remedy}")
+
+
+def require_several(layout: Layout) -> None:
+    if len(layout.names) < 2:
+        raise ValueError(
+            f"Only {layout.view(0)} was given, and CCA needs at least two views. "
+            f"Pass [X, Y]. {SPLIT_BY_VIEW}"
+        )
+
+
+def check_split(layout: Layout, split: Split) -> None:
+    """``views=`` has nothing to split when X is already views, but must not contradict them."""
+    if split is None:
+        return
+    if isinstance(split, Integral):
+        agrees = split == len(layout.widths)
+    else:
+        agrees = isinstance(split, list | tuple) and tuple(split) == layout.widths
+    if not agrees:
+        raise ValueError(
+            f"views={split!r} splits one table, but X is already views of widths {layout.widths}. "
+            "Leave views= out, or pass one table."
+        )
+
+
+def is_one_table(X: Any) -> bool:
+    """Whether X is one table, such as a nested list of numbers, and not a collection of views."""
+    if isinstance(X, list | tuple):
+        first = X[0] if X else None
+        return isinstance(first, list | tuple) and (not first or np.ndim(first[0]) == 0)
+    return not isinstance(X, Views | Mapping)
+
+
+def _cut(table: Table, positions: Positions) -> Views:
+    return Views({name: table.select(columns) for name, columns in positions.items()})

@@ -1,0 +1,74 @@
+"""The names and widths of views, and how to match labels against them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import TypeAlias
+
+Labels: TypeAlias = tuple[Hashable, ...]
+
+SPLIT_BY_VIEW = (
+    "If scikit-learn split your list for cross-validation, it split it by view and not by row: "
+    "wrap the list in subcca.Views([...])."
+)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the views are called and how wide they are. Unnamed views are called 0, 1, ..."""
+
+    names: Labels
+    widths: tuple[int, ...]
+    columns: tuple[Labels | None, ...]
+
+    @property
+    def named(self) -> bool:
+        return self.names != tuple(range(len(self.names)))
+
+    def view(self, view: int) -> str:
+        """Name a view in a message."""
+        return f"view {self.names[view]!r}"
+
+    def column(self, view: int, column: int) -> str:
+        """Name a column and its view in a message."""
+        labels = self.columns[view]
+        return f"column {labels[column] if labels else int(column)!r} of {self.view(view)}"
+
+
+def spans(widths: Iterable[int]) -> list[slice]:
+    """Where each block lies when blocks of these widths stand side by side."""
+    return [slice(*ends) for ends in pairwise(accumulate(widths, initial=0))]
+
+
+def some(labels: Sequence[Hashable], most: int = 5) -> str:
+    """The first few labels, for a message."""
+    more = f" and {len(labels) - most} more" if len(labels) > most else ""
+    return ", ".join(map(repr, labels[:most])) + more
+
+
+def locate(wanted: Sequence[Hashable], present: Labels, owner: str, noun: str) -> list[int]:
+    """Find each wanted label: as written, or else up to letter case and outer spaces."""
+    if tuple(wanted) == present:
+        return list(range(len(present)))
+    exact, loose = defaultdict(list), defaultdict(list)
+    for position, label in enumerate(present):
+        exact[label].append(position)
+        loose[_fold(label)].append(position)
+    found = [exact.get(label) or loose.get(_fold(label), []) for label in wanted]
+    if missing := [label for label, hits in zip(wanted, found) if not hits]:
+        raise ValueError(
+            f"{owner} has no {noun} {some(missing)}. It has {some(present)}. "
+            f"Add or rename the missing {noun}."
+        )
+    claims = Counter(hits[0] for hits in found)
+    if unclear := [w for w, hits in zip(wanted, found) if len(hits) > 1 or claims[hits[0]] > 1]:
+        raise ValueError(
+            f"{owner}: {noun} {some(unclear)} cannot be matched one to one by name. "
+            f"Give every {noun} a name of its own."
+        )
+    return [hits[0] for hits in found]
+
+
+def _fold(label: Hashable) -> str:
+    return str(label).strip().casefold()

@@ -1,0 +1,151 @@
+"""One array, sparse matrix or frame, and how it becomes a block of numbers."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import narwhals as nw
+import numpy as np
+from scipy import sparse
+
+from subcca._runtime.kernels import Array
+from subcca._views.layout import Labels
+
+# A 2-D array of float64, float32, integers or booleans in any memory order, or a CSR matrix.
+Block: TypeAlias = Any
+
+
+@dataclass(frozen=True)
+class Table:
+    """Two-dimensional input with its labels. Columns are checked only once they are chosen."""
+
+    data: Any
+    columns: Labels | None = None
+    index: Any = None
+
+    @classmethod
+    def read(cls, data: Any, owner: str, *, vector_ok: bool = True) -> "Table":
+        if isinstance(data, Table):
+            return data
+        if type(data) is not np.ndarray:
+            if nw.dependencies.is_into_series(data):
+                data = nw.from_native(data, series_only=True).to_frame().to_native()
+            if nw.dependencies.is_into_dataframe(data):
+                return cls._from_frame(data)
+            data = data.tocsr() if sparse.issparse(data) else _as_array(data, owner)
+        if data.ndim == 1 and vector_ok:
+            data = data.reshape(-1, 1)
+        if data.ndim != 2:
+            raise ValueError(
+                f"{owner} has shape {data.shape}, but must be a table of rows by columns. "
+                "Reshape your data; a single row is x.reshape(1, -1)."
+            )
+        if data.dtype.kind == "c":
+            raise ValueError(
+                f"Complex data not supported in {owner}. "
+                "Pass the real and imaginary parts as separate columns."
+            )
+        return cls(data)
+
+    @classmethod
+    def _from_frame(cls, frame: Any) -> "Table":
+        if not nw.dependencies.is_pandas_like_dataframe(frame):
+            frame = nw.from_native(frame, eager_only=True)
+            return cls(frame, tuple(frame.columns))
+        # narwhals refuses repeated names, and pandas allows them: select by position.
+        labels, positions = tuple(frame.columns.tolist()), range(frame.shape[1])
+        numbered = frame.copy(deep=False)
+        numbered.columns = positions
+        return cls(nw.from_native(numbered, eager_only=True), labels, frame.index)
+
+    @property
+    def width(self) -> int:
+        return int(self.data.shape[1])
+
+    def select(self, positions: Sequence[int]) -> "Table":
+        """These columns, without a copy where they are adjacent."""
+        columns = self.columns and tuple(self.columns[j] for j in positions)
+        return Table(take_columns(self.data, positions), columns, self.index)
+
+    def numbers(self, owner: str) -> Block:
+        """The table as a block. Missing cells become NaN; text is refused."""
+        data = self.data
+        if data.shape[1] == 0:
+            raise ValueError(
+                f"{owner} has 0 feature(s) (shape={data.shape}) while a minimum of 1 is required. "
+                "Give it a column, or leave it out."
+            )
+        if isinstance(data, nw.DataFrame):
+            data = self._frame_numbers(owner)
+        kind, size = data.dtype.kind, data.dtype.itemsize
+        if kind not in "fiub":
+            return np.column_stack([self._parse(data[:, j], j, owner) for j in range(self.width)])
+        if not data.dtype.isnative or (kind == "f" and size not in (4, 8)):
+            return data.astype(np.float64)
+        return data
+
+    def _frame_numbers(self, owner: str) -> Array:
+        frame, dtypes = self.data, self.data.schema.dtypes()
+        plain = [dtype.is_numeric() or dtype == nw.Boolean for dtype in dtypes]
+        if all(plain) and (values := frame.to_numpy()).dtype.kind in "fiub":
+            return values
+        values = np.empty(frame.shape, order="F")
+        for j, column in enumerate(frame.iter_columns()):
+            if plain[j]:
+                values[:, j] = column.cast(nw.Float64).to_numpy()
+            else:
+                cells = np.fromiter(column.to_list(), object, len(column))
+                cells[column.is_null().to_numpy()] = None
+                values[:, j] = self._parse(cells, j, owner)
+        return values
+
+    def _parse(self, cells: Array, column: int, owner: str) -> Array:
+        """A column of Python objects, which must all be numbers or None."""
+        label: Hashable = self.columns[column] if self.columns else column
+        where = f"column {label!r} of {owner}"
+        if text := [cell for cell in cells.tolist() if isinstance(cell, str | bytes)]:
+            example = next((cell for cell in text if not _reads_as_number(cell)), text[0])
+            raise ValueError(
+                f"{where} holds text, such as {example!r}. Drop the column, make it the index, "
+                "or one-hot encode it. If it should hold numbers, check the separator, decimal "
+                "mark and header row that the file was read with."
+            )
+        if cells.dtype.kind in "mM":
+            cells = cells.astype("datetime64[us]" if cells.dtype.kind == "M" else "m8[us]")
+        try:
+            return cells.astype(object).astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise TypeError(
+                f"{where} does not hold numbers ({error}). Convert it to numbers, or drop it."
+            ) from error
+
+
+def take_columns(data: Any, positions: Sequence[int]) -> Any:
+    """Columns of a block or frame by position, without a copy where they are adjacent."""
+    first = positions[0] if len(positions) else 0
+    stop = first + len(positions)
+    if list(positions) != list(range(first, stop)):
+        return data[:, list(positions)]
+    return data if len(positions) == data.shape[1] else data[:, first:stop]
+
+
+def dense(block: Block) -> Array:
+    """The block itself, or a dense copy of a sparse one."""
+    return block if isinstance(block, np.ndarray) else block.toarray()
+
+
+def _as_array(data: Any, owner: str) -> Array:
+    if np.ma.isMaskedArray(data):
+        return data.astype(np.float64).filled(np.nan)
+    try:
+        return np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"{owner} has rows of unequal length. Make it rectangular.") from error
+
+
+def _reads_as_number(text: str | bytes) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
