@@ -64,7 +64,7 @@ class LinearEstimator(TransformerMixin, FrameOutput, auto_wrap_output_keys=None)
             moments, views = (X, None) if views is None else measure(views)
             _check_support(moments)
             whitening = whiten(moments, parameters.shrinkage(self.shrinkage, moments))
-            evidence = Evidence(moments, views, lambda: parameters.generator(self.random_state))
+            evidence = Evidence(moments, views, parameters.seed(self.random_state))
             fit = self._solve(whitening, evidence)
             components = Components.from_directions(whitening, fit.directions)
             cautions = _cautions(whitening, evidence) + fit.cautions
@@ -86,7 +86,9 @@ class LinearEstimator(TransformerMixin, FrameOutput, auto_wrap_output_keys=None)
             return self._contain(consensus(scores, self.pair_correlations_), names[0], views.index)
         if inputs.is_one_table(X) or isinstance(X, Views):
             inputs.require_all(views, "Pass a list or dict to leave a view out.")
-            return self._contain(np.hstack(scores), [n for view in names for n in view], views.index)
+            return self._contain(
+                np.hstack(scores), [n for view in names for n in view], views.index
+            )
         tables = [
             None if values is None else self._contain(values, labels, views.index)
             for values, labels in zip(scores, names)

@@ -115,14 +115,19 @@ class IntersectionFilter(LinearEstimator, auto_wrap_output_keys=None):  # type: 
     def _given_pairwise_ranks(self, moments: Moments, k: int) -> Array:
         m, layout = len(moments.ranks), moments.layout
         given = np.asarray(self.pairwise_ranks)
-        if given.dtype.kind not in "iu" or given.shape not in ((), (m, m)) or (given != given.T).any():
+        if (
+            given.dtype.kind not in "iu"
+            or given.shape not in ((), (m, m))
+            or (given != given.T).any()
+        ):
             raise ValueError(
                 f"pairwise_ranks must be 'auto', an integer, or a symmetric {m} by {m} matrix of "
                 f"integers; got {self.pairwise_ranks!r}."
             )
         ranks = given.astype(int) * (1 - np.eye(m, dtype=int))
         for i, j in combinations(range(m), 2):
-            if not k <= ranks[i, j] <= (most := min(moments.ranks[i], moments.ranks[j])):
+            most = min(moments.ranks[i], moments.ranks[j])
+            if not k <= ranks[i, j] <= most:
                 raise ValueError(
                     f"The pairwise rank of {layout.view(i)} and {layout.view(j)} cannot be "
                     f"{ranks[i, j]}. Give one from {k} (n_components) to {most} (their rank)."
@@ -131,9 +136,10 @@ class IntersectionFilter(LinearEstimator, auto_wrap_output_keys=None):  # type: 
 
 
 def _cautions(moments: Moments, ranks: list[int], spectra: list[Array]) -> list[Warning]:
+    angles = np.degrees(np.arccos(np.sqrt([spectrum[0] for spectrum in spectra])))
     nearest = [
-        f"{moments.layout.view(i)} (nearest direction: {np.degrees(np.arccos(s[0] ** 0.5)):.0f} degrees)"
-        for i, s in enumerate(spectra)
+        f"{moments.layout.view(i)} (nearest direction: {angle:.0f} degrees)"
+        for i, angle in enumerate(angles)
         if ranks[i] == 0
     ]
     message = (

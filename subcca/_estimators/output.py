@@ -28,7 +28,7 @@ class FrameOutput(BaseEstimator):
         return super().__sklearn_clone__().set_output(transform=self._container)
 
     def _contain(self, scores: Array, names: Sequence[str], index: Any) -> Any:
-        container = self._container or get_config()["transform_output"]
+        container: Any = self._container or get_config()["transform_output"]
         if container == "default":
             return scores
         frame = nw.from_numpy(scores, schema=list(names), backend=container).to_native()

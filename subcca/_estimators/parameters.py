@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from subcca._inference.evidence import Seed
 from subcca._moments.moments import Moments
 from subcca._spectral.whitening import automatic_shrinkage
 from subcca._views.layout import locate
@@ -59,13 +60,14 @@ def shrinkage(value: Any, moments: Moments) -> list[float]:
     return [number("shrinkage, unless it is 'auto',", c, 0, 1) for c in value]
 
 
-def generator(random_state: Any) -> np.random.Generator:
+def seed(random_state: Any) -> Seed:
     if isinstance(random_state, np.random.RandomState):
-        random_state = random_state.randint(2**31 - 1)
-    try:
-        return np.random.default_rng(random_state)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            "random_state must be None, an integer of at least 0 or a NumPy generator; "
-            f"got {random_state!r}."
-        ) from error
+        return int(random_state.randint(2**31 - 1))
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return random_state
+    if isinstance(random_state, Integral) and int(random_state) >= 0:
+        return int(random_state)
+    raise ValueError(
+        "random_state must be None, an integer of at least 0 or a NumPy generator; "
+        f"got {random_state!r}."
+    )

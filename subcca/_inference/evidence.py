@@ -1,6 +1,6 @@
 """What can be resampled: the rows, groups of them, or Gaussian rows in their place."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,19 +12,21 @@ from subcca._runtime.kernels import Array
 from subcca._runtime.memory import require_memory
 from subcca._views.container import Views
 
+Seed = int | np.random.Generator | None
+
 _FEWEST_GROUPS = 20
 
 
 class Evidence:
     """Gives rows in whitened coordinates ``z``, and makes each form only when it is asked for."""
 
-    def __init__(self, moments: Moments, views: Views | None, make_rng: Callable[[], np.random.Generator]) -> None:
-        self.moments, self.views, self._make_rng = moments, views, make_rng
+    def __init__(self, moments: Moments, views: Views | None, seed: Seed) -> None:
+        self.moments, self.views, self._seed = moments, views, seed
         self.assumed_gaussian = False
 
     @cached_property
     def rng(self) -> np.random.Generator:
-        return self._make_rng()
+        return np.random.default_rng(self._seed)
 
     @property
     def has_groups(self) -> bool:

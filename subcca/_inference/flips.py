@@ -18,7 +18,9 @@ _CHEAP_FLIP = 2e6
 
 
 class Flips(Protocol):
-    cost: int  # roughly, multiplications for one flip
+    @property
+    def cost(self) -> int:
+        """Roughly, the multiplications in one flip."""
 
     def observed(self) -> Array:
         """The cross-product as it is."""

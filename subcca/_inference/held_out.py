@@ -53,4 +53,6 @@ def _cross_validated(
 
 def _whitened_on(x: Array, train: Array, shrinkage: float) -> Array:
     centred = x - x[train].mean(axis=0)
-    return centred @ shrunk_whitener(centred[train].T @ centred[train] / (train.sum() - 1), shrinkage)
+    return centred @ shrunk_whitener(
+        centred[train].T @ centred[train] / (train.sum() - 1), shrinkage
+    )

@@ -43,4 +43,6 @@ class Intersection:
         """For each subspace and vector: the squared length inside, and the variance ``v_j``."""
         squares = [(basis.T @ vectors) ** 2 + 1e-30 for basis in self.bases]
         inside = np.array([square.sum(axis=0) for square in squares])
-        return inside, np.array([v @ square for v, square in zip(self._variances, squares)]) / inside
+        return inside, np.array(
+            [v @ square for v, square in zip(self._variances, squares)]
+        ) / inside

@@ -134,7 +134,11 @@ class _Test:
         views = []
         for i in (self.view, *self.others):
             rows = self.evidence.rows[:, self.plain.spans[i]]
-            rows = rows @ self.whitening.maps[i] if shrunk else rows.copy()
+            rows = (
+                rows @ self.whitening.maps[i]
+                if shrunk and self.whitening.shrinkage[i]
+                else rows.copy()
+            )
             views.append(tame(rows, self.n, float(np.vdot(rows, rows)) / self.n))
         return views[0], np.hstack(views[1:])
 

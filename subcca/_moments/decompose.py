@@ -1,5 +1,6 @@
 """From rows to means, one factor for each view, and the covariance of the whitened views."""
 
+import math
 from collections.abc import Sequence
 from itertools import combinations
 
@@ -10,6 +11,7 @@ from subcca._moments.factor import Factor
 from subcca._moments.scatter import Reader, anchor
 from subcca._runtime.kernels import Array
 from subcca._runtime.memory import require_memory
+from subcca._runtime.threads import in_threads
 from subcca._views.layout import Layout, spans
 from subcca._views.table import Block
 
@@ -22,10 +24,15 @@ def transform_blocks(matrix: Array, maps: Sequence[Array]) -> Array:
     """The blocks ``maps[i].T @ matrix[i, j] @ maps[j]``, with identities on the diagonal."""
     before, after = spans(len(m) for m in maps), spans(m.shape[1] for m in maps)
     result = np.eye(after[-1].stop)
-    for i, j in combinations(range(len(maps)), 2):
+
+    def fill(pair: tuple[int, int]) -> None:
+        i, j = pair
         block = maps[i].T @ matrix[before[i], before[j]] @ maps[j]
         result[after[i], after[j]] = block
         result[after[j], after[i]] = block.T
+
+    operations = len(matrix) ** 2 * len(result) / len(maps)
+    in_threads(fill, list(combinations(range(len(maps)), 2)), operations)
     return result
 
 
@@ -88,7 +95,7 @@ class _View:
     def first_pass(self, mean: Array, covariance: Array) -> None:
         if self.factor:
             return
-        standardize = self._describe(mean, covariance.diagonal())
+        standardize = self._describe(mean, covariance.diagonal().copy())
         correlation = covariance * standardize * standardize[:, None]
         self.factor = factor.factor_directly(correlation, self.scale)
         if self.factor is None:
@@ -109,10 +116,10 @@ class _View:
 
     def _describe(self, mean: Array, variance: Array) -> Array:
         """Record the mean and scale, and return the multipliers that standardize what is read."""
-        if not np.isfinite(variance).all():
+        if not math.isfinite(variance.sum()):
             raise NotFinite(self.number, int(np.argmin(np.isfinite(variance))))
         self.mean = self.shift + mean / self.gain + self.offset
-        self.scale = factor.spread(np.sqrt(np.maximum(variance, 0)) / self.gain, self.mean)
+        self.scale = factor.spread(variance, self.gain, self.mean)
         return factor.reciprocal(self.scale) / self.gain
 
     def _rounding(self) -> Array:
@@ -126,9 +133,9 @@ class _View:
         return not factor.exceeds_rounding(spreads, directions @ turn, self._rounding()).any()
 
     def _reduce_to_row_space(self) -> None:
-        rows = np.empty(self.block.shape)
+        rows, mean = np.empty(self.block.shape), np.zeros(len(self.shift))
+        Reader([self.block], [self.shift], [self.gain]).read(slice(None), rows, mean)
         with np.errstate(invalid="ignore", over="ignore"):
-            mean = Reader([self.block], [self.shift], [self.gain]).read(slice(None), rows)
             mean /= len(rows)
             rows -= mean
             variance = np.einsum("ij,ij->j", rows, rows) / max(len(rows) - 1, 1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from subcca._runtime.kernels import Array
+from subcca._runtime.kernels import Array, kernel
 
 _EPSILON = float(np.finfo(np.float64).eps)
 # A covariance loses about eps times its condition number. Past this, go back to the rows.
@@ -34,7 +34,7 @@ class Factor:
     def weights(self, directions: Array | None = None) -> Array:
         """The weights on centred columns that give the scores ``z @ directions``, or ``z``."""
         standardized = self.inverse_root if directions is None else self.inverse_root @ directions
-        return self._in_columns(standardized) * reciprocal(self.scale)[:, None]
+        return _per_unit(self._in_columns(standardized), self.scale)
 
     def loadings(self, directions: Array | None = None) -> Array:
         """The covariances of the standardized columns with ``z @ directions``, or with ``z``."""
@@ -48,14 +48,34 @@ class Factor:
         return coordinates if self.axes is None else self.axes @ coordinates
 
 
+@kernel
 def reciprocal(scale: Array) -> Array:
     """One over each scale, and 0 for a scale of 0."""
-    return (scale > 0) / np.maximum(scale, 1e-300)
+    result = np.zeros(len(scale))
+    for j in range(len(scale)):
+        if scale[j] > 0:
+            result[j] = 1 / scale[j]
+    return result
 
 
-def spread(deviation: Array, mean: Array) -> Array:
-    """Standard deviations, with 0 for a column that varies only in its last bits."""
-    return deviation * (deviation > 2 * _EPSILON * np.abs(mean))
+@kernel
+def _per_unit(standardized: Array, scale: Array) -> Array:
+    result, inverse = np.empty(standardized.shape), reciprocal(scale)
+    for j in range(len(result)):
+        for a in range(standardized.shape[1]):
+            result[j, a] = standardized[j, a] * inverse[j]
+    return result
+
+
+@kernel
+def spread(variance: Array, gain: Array, mean: Array) -> Array:
+    """Standard deviations before ``gain``; 0 for a column that varies only in its last bits."""
+    result = np.zeros(len(mean))
+    for j in range(len(mean)):
+        deviation = np.sqrt(max(variance[j], 0.0)) / gain[j]
+        if deviation > 2 * _EPSILON * abs(mean[j]):
+            result[j] = deviation
+    return result
 
 
 def rounding(scale: Array, mean: Array, epsilon: float) -> Array:

@@ -26,7 +26,7 @@ def group_products(reader: Reader, prepare: Callable[[Array], object] | None = N
     count = max(1, min(N_GROUPS, reader.n_rows // FEWEST_ROWS))
     width = reader.width
     products = np.zeros((count, width + 1, width + 1))
-    for _, chunk, _ in reader.chunks(range(reader.n_rows), size=count * 128):
+    for _, chunk in reader.chunks(range(reader.n_rows), size=count * 128):
         if prepare:
             prepare(chunk)
         for group, total in enumerate(products):

@@ -82,7 +82,9 @@ class Moments:
         views, _ = read_for_fit(Table(np.vstack([mean, rows]), table.columns), widths)
         blocks = views.blocks
         epsilons = (_EPSILON[8],) * len(blocks)
-        return _from_root([b[1:] for b in blocks], int(n), views.layout, [b[0] for b in blocks], epsilons)
+        return _from_root(
+            [b[1:] for b in blocks], int(n), views.layout, [b[0] for b in blocks], epsilons
+        )
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -102,7 +104,7 @@ class Moments:
 
     def whitening_reader(self, views: Views, directions: Sequence[Array] | None = None) -> Reader:
         """A reader of rows as ``z``, or as ``z @ directions`` in each view."""
-        chosen = directions or [None] * len(self.factors)
+        chosen: Sequence[Array | None] = directions or [None] * len(self.factors)
         maps = [factor.weights(d) for factor, d in zip(self.factors, chosen)]
         return Reader(views.blocks, self.means, [np.ones(width) for width in self.widths], maps)
 

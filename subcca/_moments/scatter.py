@@ -43,9 +43,8 @@ class Reader:
         self._parts = list(zip(blocks, shifts, gains, maps, self.spans))
         self._cells_per_row = sum(block.shape[1] for block in blocks)
 
-    def read(self, rows: slice, out: Array) -> Array:
-        """Fill ``out`` with these rows, and return its column sums."""
-        sums = np.zeros(self.width)
+    def read(self, rows: slice, out: Array, sums: Array) -> None:
+        """Fill ``out`` with these rows, and add its columns to ``sums``."""
         for block, shift, gain, matrix, span in self._parts:
             source = dense(block[rows])
             if matrix is None:
@@ -53,18 +52,22 @@ class Reader:
             else:
                 shifted, totals = np.empty(source.shape), np.zeros(len(shift))
                 _gather(source, shift, gain, shifted, 0, totals)
-                np.matmul(shifted, matrix, out=out[:, span])
-                sums[span] = totals @ matrix
-        return sums
+                with np.errstate(invalid="ignore", over="ignore"):  # the caller finds the cell
+                    np.matmul(shifted, matrix, out=out[:, span])
+                    sums[span] += totals @ matrix
 
-    def chunks(self, rows: range, size: int | None = None) -> Iterator[tuple[slice, Array, Array]]:
-        """Yield each chunk's place, rows and column sums. The rows' buffer is reused."""
+    def chunks(
+        self, rows: range, size: int | None = None, sums: Array | None = None
+    ) -> Iterator[tuple[slice, Array]]:
+        """Yield each chunk's place and rows, in a buffer that is reused."""
+        sums = np.zeros(self.width) if sums is None else sums
         size = size or max(_BLOCK_CELLS // self._cells_per_row, _FEWEST_BLOCK_ROWS)
         buffer = np.empty((min(size, len(rows)), self.width))
         for start in range(rows.start, rows.stop, size):
             place = slice(start, min(start + size, rows.stop))
             chunk = buffer[: place.stop - start]
-            yield place, chunk, self.read(place, chunk)
+            self.read(place, chunk, sums)
+            yield place, chunk
 
     def in_parts(self, work: Callable[[range], Result]) -> list[Result]:
         """Share the rows among threads, where there are enough of them."""
@@ -84,7 +87,7 @@ class Reader:
 
         def fill(rows: range) -> None:
             size = max(_BLOCK_CELLS // self._cells_per_row, 32)
-            for place, chunk, _ in self.chunks(rows, size):
+            for place, chunk in self.chunks(rows, size):
                 out[place] = chunk
 
         self.in_parts(fill)
@@ -94,8 +97,9 @@ class Reader:
         """Of the rows as they are read. NaN or infinity in a column shows in its variance."""
         (sums, products), *others = self.in_parts(self._accumulate)
         for other_sums, other_products in others:
-            sums += other_sums
-            products += other_products
+            with np.errstate(invalid="ignore", over="ignore"):
+                sums += other_sums
+                products += other_products
         _centre_and_mirror(products, sums, self.n_rows)
         return sums / self.n_rows, products
 
@@ -103,11 +107,9 @@ class Reader:
         sums, products = np.zeros(self.width), np.zeros((self.width, self.width))
         width, one = ctypes.byref(ctypes.c_int(self.width)), ctypes.byref(ctypes.c_double(1.0))
         target = products.ctypes.data
-        with np.errstate(invalid="ignore", over="ignore"):
-            for _, chunk, chunk_sums in self.chunks(rows):
-                sums += chunk_sums
-                count = ctypes.byref(ctypes.c_int(len(chunk)))
-                _dsyrk(b"L", b"N", width, count, one, chunk.ctypes.data, width, one, target, width)
+        for _, chunk in self.chunks(rows, sums=sums):
+            count = ctypes.byref(ctypes.c_int(len(chunk)))
+            _dsyrk(b"L", b"N", width, count, one, chunk.ctypes.data, width, one, target, width)
         return sums, products
 
 

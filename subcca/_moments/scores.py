@@ -43,5 +43,6 @@ def correlations(scores: Sequence[Array]) -> Array:
     mean = stacked.mean(axis=2, keepdims=True)
     stacked -= mean
     covariance = stacked @ stacked.mT / n
-    scale = reciprocal(spread(np.sqrt(covariance.diagonal(axis1=1, axis2=2)), mean[:, :, 0]))
+    variance = covariance.diagonal(axis1=1, axis2=2).flatten()
+    scale = reciprocal(spread(variance, np.ones(mean.size), mean.ravel())).reshape(mean.shape[:2])
     return (covariance * scale[:, :, None] * scale[:, None, :]).transpose(1, 2, 0)

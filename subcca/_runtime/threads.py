@@ -1,30 +1,32 @@
 """Who gets the cores: our threads or those of BLAS, never both."""
 
+import math
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-# BLAS starts no threads below the first width, and repays them only above the second.
-_TINY_WIDTH = 48
-THREADED_BLAS_WIDTH = 1024
+# BLAS's own threads repay their cost only on matrices wider than this.
+THREADED_BLAS_WIDTH = 3000
+_OPERATIONS_PER_THREAD = 2e7
 
 
 @cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _pools() -> list[LibController]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-def _blas_threads() -> int:
-    return min((pool.num_threads for pool in _blas().lib_controllers), default=1)
+@cache
+def _workers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="subcca")
 
 
 class _SerialBlas:
@@ -33,27 +35,27 @@ class _SerialBlas:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._holders = 0
-        self._limit: Any = None
-        self._allowed = 1
+        self._before: list[int] = []
 
     def allowed_threads(self) -> int:
         with self._lock:
-            return self._allowed if self._holders else _blas_threads()
+            counts = self._before if self._holders else [p.get_num_threads() for p in _pools()]
+        return min(counts, default=1)
 
-    @contextmanager
-    def hold(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         with self._lock:
             if not self._holders:
-                self._allowed = _blas_threads()
-                self._limit = _blas().limit(limits=1)
+                self._before = [pool.get_num_threads() for pool in _pools()]
+                for pool in _pools():
+                    pool.set_num_threads(1)
             self._holders += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._limit.restore_original_limits()
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                for pool, count in zip(_pools(), self._before):
+                    pool.set_num_threads(count)
 
     def renew_lock(self) -> None:
         self._lock = threading.Lock()
@@ -62,6 +64,7 @@ class _SerialBlas:
 _serial = _SerialBlas()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_serial.renew_lock)
+    os.register_at_fork(after_in_child=_workers.cache_clear)
 
 
 def allowed_threads() -> int:
@@ -75,13 +78,28 @@ def blas_for(width: int) -> AbstractContextManager[None]:
     NumPy and SciPy each carry a pool, and one pool's idle threads spin while the other works.
     On middling matrices that costs more than threads gain.
     """
-    return _serial.hold() if _TINY_WIDTH < width <= THREADED_BLAS_WIDTH else nullcontext()
+    return _serial if width <= THREADED_BLAS_WIDTH else nullcontext()
 
 
-def in_threads(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
-    """Run each task in a thread of its own, on a serial BLAS."""
-    if len(tasks) == 1:
-        return [work(tasks[0])]
-    with _serial.hold(), ThreadPoolExecutor(len(tasks) - 1) as pool:
-        others = [pool.submit(work, task) for task in tasks[1:]]
-        return [work(tasks[0]), *(other.result() for other in others)]
+def in_threads(
+    work: Callable[[Task], Result], tasks: Sequence[Task], operations: float = math.inf
+) -> list[Result]:
+    """Map over tasks in threads, on a serial BLAS, if their multiplications are worth it."""
+    if len(tasks) < 2 or operations < 2 * _OPERATIONS_PER_THREAD or allowed_threads() < 2:
+        return [work(task) for task in tasks]
+    results: dict[int, Result] = {}
+    queue = iter(range(len(tasks)))
+
+    def drain() -> None:
+        for at in queue:
+            results[at] = work(tasks[at])
+
+    with _serial:
+        helpers = [_workers().submit(drain) for _ in range(min(len(tasks), allowed_threads()) - 1)]
+        try:
+            drain()
+        finally:
+            for helper in helpers:
+                if not helper.cancel():
+                    helper.result()
+    return [results[at] for at in range(len(tasks))]

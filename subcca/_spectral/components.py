@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from subcca._runtime.kernels import Array
+from subcca._runtime.kernels import Array, kernel
+from subcca._spectral.thin import transpose_times
 from subcca._spectral.whitening import Whitening
 
 
@@ -19,25 +20,28 @@ class Components:
 
     @classmethod
     def from_directions(cls, whitening: Whitening, directions: Sequence[Array]) -> "Components":
-        factors, plain = whitening.moments.factors, whitening.plain
+        factors = whitening.moments.factors
         units = [unit_scores(whitening, i, columns) for i, columns in enumerate(directions)]
-        m, k = len(units), min(unit.shape[1] for unit in units)
+        k = min(unit.shape[1] for unit in units)
         loadings = [factor.loadings(unit) for factor, unit in zip(factors, units)]
         common = _signs(np.concatenate([loading[:, :k] for loading in loadings]))
         for unit, loading in zip(units, loadings):
-            signs = common if unit.shape[1] == k else np.append(common, _signs(loading[:, k:]))
+            signs = (
+                common if unit.shape[1] == k else np.append(common, _signs(loading[:, k:].copy()))
+            )
             unit *= signs
             loading *= signs
-        small = plain.within([unit[:, :k] for unit in units]).matrix
-        correlations = small.reshape(m, k, m, k).diagonal(axis1=1, axis2=3).clip(-1, 1)
+        stacked = np.concatenate([unit[:, :k] for unit in units])
+        correlations = _pair_correlations(
+            whitening.moments.whitened, whitening.blocks.edges, stacked
+        )
         return cls([f.weights(unit) for f, unit in zip(factors, units)], loadings, correlations)
 
 
 def unit_scores(whitening: Whitening, view: int, directions: Array) -> Array:
     """Shrunk directions as unit vectors in ``z``; zero where the view has no part in one."""
     unshrunk = whitening.maps[view] @ directions if whitening.shrinkage[view] else directions
-    norms = np.sqrt(np.einsum("ij,ij->j", unshrunk, unshrunk))
-    return unshrunk * ((norms > 1e-10) / np.maximum(norms, 1e-10))
+    return _unit_columns(np.ascontiguousarray(unshrunk))
 
 
 def mean_over_pairs(values: Array) -> Array:
@@ -46,8 +50,41 @@ def mean_over_pairs(values: Array) -> Array:
     return (values.sum(axis=(0, 1)) - values.trace()) / (m * (m - 1))
 
 
+@kernel
+def _unit_columns(matrix: Array) -> Array:
+    squares, result = np.zeros(matrix.shape[1]), np.zeros(matrix.shape)
+    for row in matrix:
+        for a in range(len(row)):
+            squares[a] += row[a] * row[a]
+    for i in range(len(matrix)):
+        for a in range(len(squares)):
+            if squares[a] > 1e-20:
+                result[i, a] = matrix[i, a] / np.sqrt(squares[a])
+    return result
+
+
+@kernel
 def _signs(loadings: Array) -> Array:
     """Make each column's largest loading positive; the first of them, where rounding ties two."""
-    sizes = np.abs(loadings)
-    first = (sizes >= sizes.max(axis=0) - 1e-5).argmax(axis=0)
-    return np.copysign(1.0, loadings[first, np.arange(len(first))])
+    signs = np.ones(loadings.shape[1])
+    for a in range(len(signs)):
+        largest = 0.0
+        for loading in loadings[:, a]:
+            if abs(loading) > largest + 1e-5:
+                largest, signs[a] = abs(loading), np.copysign(1.0, loading)
+    return signs
+
+
+@kernel
+def _pair_correlations(R: Array, edges: Array, units: Array) -> Array:
+    m, k = len(edges) - 1, units.shape[1]
+    result, image = np.zeros((m, m, k)), np.empty((len(R), k))
+    for j in range(m):
+        transpose_times(R[edges[j] : edges[j + 1]], units[edges[j] : edges[j + 1]], image)
+        for i in range(j + 1):
+            for a in range(k):
+                total = 0.0
+                for row in range(edges[i], edges[i + 1]):
+                    total += units[row, a] * image[row, a]
+                result[i, j, a] = result[j, i, a] = min(max(total, -1.0), 1.0)
+    return result

@@ -29,13 +29,15 @@ def solve(blocks: Blocks, k: int, criterion: str, stopping: Stopping) -> Solutio
     # The optimum that an ascent reaches can depend on which view moves first.
     order = blocks.strongest_first()
     solution = _ASCENTS[criterion](blocks.of(order), k, stopping)
-    return solution._replace(directions=[solution.directions[order.index(i)] for i in sorted(order)])
+    return solution._replace(
+        directions=[solution.directions[order.index(i)] for i in sorted(order)]
+    )
 
 
 def _nuclear(blocks: Blocks, k: int, stopping: Stopping) -> Solution:
     """Maximize the sum of the nuclear norms of ``W_i' R_ij W_j``."""
     optimum = Search(blocks, k, NUCLEAR, stopping).best()
-    bases = _align(blocks, optimum.bases, stopping)
+    bases = _align(blocks, optimum.bases, optimum.objective, stopping)
     return Solution(bases, optimum.n_iter, optimum.converged)
 
 
@@ -58,7 +60,7 @@ def _in_stages(blocks: Blocks, k: int, criterion: int, stopping: Stopping) -> So
         n_iter, converged = max(n_iter, optimum.n_iter), converged and optimum.converged
         found = blocks.split(optimum.bases)
         if criterion == SSQCOR:  # it leaves each view's sign open
-            found = _align(blocks, optimum.bases, stopping)
+            found = _align(blocks, optimum.bases, np.inf, stopping)
         columns.append([basis @ direction for basis, direction in zip(remaining, found)])
         if stage + 1 < k:
             blocks, remaining = _deflate(blocks, remaining, found)
@@ -81,13 +83,15 @@ def _deflate(blocks: Blocks, bases: list[Array], found: list[Array]) -> tuple[Bl
     )
 
 
-def _align(blocks: Blocks, bases: Array, stopping: Stopping) -> list[Array]:
-    """Rotate each basis to agree with the others, then all alike to order them by agreement."""
+def _align(blocks: Blocks, bases: Array, ceiling: float, stopping: Stopping) -> list[Array]:
+    """Rotate each basis to agree with the others, then all alike to order them by agreement.
+
+    ``ceiling`` is a sum of correlations that no rotation can pass.
+    """
     m, k, parts = len(blocks.sizes), bases.shape[1], blocks.split(bases)
     small = blocks.within(parts)
     search = Search(small, k, SUMCOR, stopping)
-    optimum = search.climb(np.tile(np.eye(k), (m, 1)))
-    ceiling = np.linalg.svd(search.crosses(optimum.bases), compute_uv=False).sum()
+    optimum = search.climb(np.concatenate([np.eye(k)] * m))
     if optimum.objective < 0.99 * ceiling:  # no rotation suits every pair, so rivals may exist
         optimum = max(optimum, search.best(), key=lambda optimum: optimum.objective)
     common = np.linalg.eigh(optimum.bases.T @ small.matrix @ optimum.bases)[1][:, ::-1]

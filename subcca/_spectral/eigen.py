@@ -1,9 +1,10 @@
 """A few leading eigenvectors or singular vectors, by whichever route is cheapest."""
 
 import numpy as np
-from scipy import linalg
+from scipy.linalg import lapack
 
 from subcca._runtime.kernels import Array
+from subcca._spectral.thin import polar, transpose_times
 
 _SMALL = 64
 
@@ -13,11 +14,13 @@ def top_eigen(matrix: Array, count: int, tolerance: float = 1e-11) -> tuple[Arra
     size = len(matrix)
     if size > max(300, 30 * count) and (found := _block_lanczos(matrix, count, tolerance)):
         return found
-    values, vectors = np.empty(0), np.empty((size, 0))
-    if size > max(_SMALL, 6 * count):
-        wanted = (size - count, size - 1)
-        values, vectors = linalg.eigh(matrix, subset_by_index=wanted, check_finite=False)
-    if len(values) < count:  # LAPACK can return too few where the cut falls in a cluster
+    found_count = 0
+    if size > 4 * count:
+        values, vectors, found_count, _, _ = lapack.dsyevr(
+            matrix, range="I", il=size - count + 1, iu=size, abstol=1e-6 * tolerance
+        )
+        values = values[:found_count]
+    if found_count != count:  # LAPACK can miscount where the cut falls in a cluster
         values, vectors = np.linalg.eigh(matrix)
     return values[::-1][:count], vectors[:, ::-1][:, :count]
 
@@ -38,19 +41,20 @@ def top_singular(matrix: Array, count: int) -> tuple[Array, Array, Array]:
 
 def _block_lanczos(matrix: Array, count: int, tolerance: float) -> tuple[Array, Array] | None:
     """Rayleigh-Ritz on a growing block Krylov space; None where a full solver would be quicker."""
-    size, width = len(matrix), count + 3
+    size, width = len(matrix), count + 1
     most = min(size // 3, 30 * width) // width * width
     basis, images = np.empty((most, size)), np.empty((most, size))
     projected = np.zeros((most, most))
-    block = np.random.default_rng(0).standard_normal((width, size))
+    block = np.random.default_rng(0).standard_normal((size, width))
     for end in range(width, most + 1, width):
         new, old = slice(end - width, end), basis[: end - width]
         for _ in range(2):
-            block = np.linalg.qr((block - (block @ old.T) @ old).T)[0].T
-        basis[new] = block
-        images[new] = block = block @ matrix
-        projected[new, :end] = block @ basis[:end].T
-        if end // width % 2 == 0:
+            block = polar(block - old.T @ (old @ block))
+        basis[new] = block.T
+        transpose_times(matrix, block.copy(), block)
+        images[new] = block.T
+        projected[new, :end] = (basis[:end] @ block).T
+        if end // width % 3 == 0 or end == most:
             values, turns = np.linalg.eigh(projected[:end, :end])
             values, turns = values[::-1][:count], turns[:, ::-1][:, :count].T
             vectors = turns @ basis[:end]

@@ -6,12 +6,13 @@ or on the coordinates of a view.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate, chain, combinations, islice
+from itertools import combinations, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from subcca._runtime.kernels import Array
+from subcca._runtime.threads import in_threads
 from subcca._spectral.ascent import NUCLEAR, ascend, cross_blocks
 from subcca._spectral.eigen import top_eigen, top_singular
 from subcca._spectral.whitening import Blocks
@@ -44,7 +45,6 @@ class Search:
     def __init__(self, blocks: Blocks, k: int, criterion: int, stopping: Stopping) -> None:
         self.blocks, self.k, self.criterion, self.stopping = blocks, k, criterion, stopping
         m, size = len(blocks.sizes), len(blocks.matrix)
-        self._edges = np.array([0, *accumulate(blocks.sizes)])
         self._no_turn = np.zeros((m, m, k, k))
         sweep = size**2 * k + 20 * size * k**2 + m**2 * (20 * k**3 + 2000)
         self._sweeps_left = _SEARCH_OPERATIONS / sweep
@@ -56,26 +56,29 @@ class Search:
     def best(self) -> Optimum:
         """Climb from MAXVAR's solution, and from other starts unless that is clearly the best."""
         k, size = self.k, len(self.blocks.matrix)
-        values, modes = top_eigen(self.blocks.matrix, min(k + 1, size), tolerance=1e-3)
+        values, modes = top_eigen(self.blocks.matrix, min(k + 1, size), tolerance=2e-2)
         first = self.climb(modes[:, :k])
         if k == max(self.blocks.sizes) and self.criterion == NUCLEAR:
             return first  # every basis of a whole view is as good as any other
-        strengths = np.linalg.svd(self.crosses(first.bases), compute_uv=False)
+        strengths = np.linalg.svd(self._crosses(first.bases), compute_uv=False)
         weakest, scale = strengths.min(), max(strengths.max(), 1.0)
         runner_up = (values[-1] - 1) / (len(self.blocks.sizes) - 1)
         if weakest > _SEPARATED * scale or weakest > 1.5 * runner_up > 0:
             return first
         if weakest > _WORTH_A_PROBE * scale:
-            swapped = (np.delete(modes, k - 1, axis=1), self._no_turn)
-            probes = self._explore(chain([swapped], islice(self._reflections(first), 1)), 1e-2)
+            starts = [
+                (np.delete(modes, k - 1, axis=1), self._no_turn),
+                next(self._reflections(first)),
+            ]
+            probes = in_threads(lambda s: self._ascend(*s, 1e-2, 20), starts, 40 * size**2 * k)
             if not any(_beats(probe, first) for probe in probes):
                 return first
         rival = self._thorough(first)
         return self.climb(rival.bases) if _beats(rival, first) else first
 
-    def crosses(self, bases: Array) -> Array:
+    def _crosses(self, bases: Array) -> Array:
         """``W_i' R_ij W_j`` for each pair i < j."""
-        return cross_blocks(self.blocks.matrix, self._edges, bases)
+        return cross_blocks(self.blocks.matrix, self.blocks.edges, bases)
 
     def _thorough(self, first: Optimum) -> Optimum:
         found = [self._reflect_to_the_top(first), first]
@@ -85,7 +88,9 @@ class Search:
             if not leaders or leaders[-1].objective - optimum.objective > 1e-4:
                 leaders.append(optimum)
         done = found[:2]
-        reflected = [self._reflect_to_the_top(x) for x in leaders[:4] if all(x is not d for d in done)]
+        reflected = [
+            self._reflect_to_the_top(x) for x in leaders[:4] if all(x is not d for d in done)
+        ]
         return max([leaders[0], *reflected], key=lambda optimum: optimum.objective)
 
     def _reflect_to_the_top(self, optimum: Optimum) -> Optimum:
@@ -99,7 +104,7 @@ class Search:
 
     def _reflections(self, optimum: Optimum) -> Iterator[tuple[Array, Array]]:
         """Starts that reverse the weakest direction of one ``Q_ij``, weakest first."""
-        left, strengths, right = np.linalg.svd(self.crosses(optimum.bases))
+        left, strengths, right = np.linalg.svd(self._crosses(optimum.bases))
         pairs = list(combinations(range(len(self.blocks.sizes)), 2))
         for pair in np.argsort(strengths[:, -1])[:20]:
             (i, j), turn = pairs[pair], self._no_turn.copy()
@@ -120,10 +125,10 @@ class Search:
             left, _, right = top_singular(self.blocks[i, j], k)
             yield rows[i].T @ left + rows[j].T @ right
 
-    def _explore(self, starts: Iterable[tuple[Array, Array]], tol: float = _ROUGH) -> list[Optimum]:
+    def _explore(self, starts: Iterable[tuple[Array, Array]]) -> list[Optimum]:
         found: list[Optimum] = []
         for start, turn in starts if self._sweeps_left > 0 else ():
-            found.append(self._ascend(start, turn, tol, _ROUGH_SWEEPS))
+            found.append(self._ascend(start, turn, _ROUGH, _ROUGH_SWEEPS))
             self._sweeps_left -= found[-1].n_iter
             if self._sweeps_left <= 0:
                 break
@@ -131,7 +136,9 @@ class Search:
 
     def _ascend(self, start: Array, turn: Array, tol: float, max_iter: int) -> Optimum:
         matrix, start = self.blocks.matrix, np.ascontiguousarray(start)
-        return Optimum(*ascend(matrix, self._edges, start, self.criterion, turn, tol, max_iter))
+        return Optimum(
+            *ascend(matrix, self.blocks.edges, start, self.criterion, turn, tol, max_iter)
+        )
 
 
 def _beats(rival: Optimum, holder: Optimum) -> bool:

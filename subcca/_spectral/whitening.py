@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import product
+from itertools import accumulate, product
 
 import numpy as np
 
@@ -11,22 +10,19 @@ from subcca._moments.decompose import transform_blocks
 from subcca._moments.factor import cholesky
 from subcca._moments.moments import Moments
 from subcca._runtime.kernels import Array
+from subcca._runtime.threads import in_threads
 from subcca._views.layout import spans
 
 # Rows for each dimension of a pair of views, from which on plain CCA needs no help.
 AMPLE_ROWS = 10
 
 
-@dataclass(frozen=True)
 class Blocks:
     """A symmetric matrix with the blocks ``R_ij``, and identities on its diagonal."""
 
-    matrix: Array
-    sizes: list[int]
-
-    @cached_property
-    def spans(self) -> list[slice]:
-        return spans(self.sizes)
+    def __init__(self, matrix: Array, sizes: list[int]) -> None:
+        self.matrix, self.sizes, self.spans = matrix, sizes, spans(sizes)
+        self.edges = np.array([0, *accumulate(sizes)])
 
     def __getitem__(self, pair: tuple[int, int]) -> Array:
         return self.matrix[self.spans[pair[0]], self.spans[pair[1]]]
@@ -63,7 +59,8 @@ class Blocks:
 class Whitening:
     """The views in the metric ``(1 - c) S + c diag(S)``, with one ``c`` for each view.
 
-    ``maps[i]`` takes a direction in these coordinates to one in the unshrunk ``z``.
+    ``maps[i]`` takes a direction in these coordinates to one in the unshrunk ``z``. Without
+    any shrinkage there are none.
     """
 
     moments: Moments
@@ -79,12 +76,16 @@ class Whitening:
 
 def whiten(moments: Moments, shrinkage: Sequence[float]) -> Whitening:
     """Form ``R_ij = M_i^(-1/2) S_ij M_j^(-1/2)`` (MV, Eq. 8), up to a rotation of each view."""
-    maps = [
-        f.root @ shrunk_whitener(f.root.T @ f.root, c) if c else np.eye(f.rank)
-        for f, c in zip(moments.factors, shrinkage)
-    ]
     plain = Blocks(moments.whitened, moments.ranks)
-    return Whitening(moments, list(shrinkage), maps, plain.within(maps) if any(shrinkage) else plain)
+    if not any(shrinkage):
+        return Whitening(moments, list(shrinkage), [], plain)
+
+    def shrunk_map(view: int) -> Array:
+        root, c = moments.factors[view].root, shrinkage[view]
+        return root @ shrunk_whitener(root.T @ root, c) if c else np.eye(len(root))
+
+    maps = in_threads(shrunk_map, range(len(shrinkage)), sum(size**3 for size in plain.sizes))
+    return Whitening(moments, list(shrinkage), maps, plain.within(maps))
 
 
 def shrunk_whitener(covariance: Array, shrinkage: float) -> Array:

@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from subcca._views.container import Views
 from subcca._views.layout import SPLIT_BY_VIEW, Labels, Layout, locate, spans
@@ -103,7 +104,7 @@ def is_one_table(X: Any) -> bool:
     if isinstance(X, list | tuple):
         first = X[0] if X else None
         return isinstance(first, list | tuple) and (not first or np.ndim(first[0]) == 0)
-    return not isinstance(X, Views | Mapping)
+    return sparse.issparse(X) or not isinstance(X, Views | Mapping)  # a DOK matrix is a dict
 
 
 def _cut(table: Table, positions: Positions) -> Views:

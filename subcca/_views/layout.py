@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import TypeAlias
 
@@ -36,9 +37,14 @@ class Layout:
         return f"column {labels[column] if labels else int(column)!r} of {self.view(view)}"
 
 
-def spans(widths: Iterable[int]) -> list[slice]:
+def spans(widths: Iterable[int]) -> tuple[slice, ...]:
     """Where each block lies when blocks of these widths stand side by side."""
-    return [slice(*ends) for ends in pairwise(accumulate(widths, initial=0))]
+    return _spans(tuple(widths))
+
+
+@lru_cache(maxsize=256)
+def _spans(widths: tuple[int, ...]) -> tuple[slice, ...]:
+    return tuple(slice(*ends) for ends in pairwise(accumulate(widths, initial=0)))
 
 
 def some(labels: Sequence[Hashable], most: int = 5) -> str:

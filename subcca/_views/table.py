@@ -136,7 +136,7 @@ def dense(block: Block) -> Array:
 
 def _as_array(data: Any, owner: str) -> Array:
     if np.ma.isMaskedArray(data):
-        return data.astype(np.float64).filled(np.nan)
+        return np.ma.filled(data.astype(np.float64), np.nan)
     try:
         return np.asarray(data)
     except ValueError as error:

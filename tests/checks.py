@@ -1,0 +1,31 @@
+"""Assertions and independent reference computations that several tests share."""
+
+import numpy as np
+from scipy import linalg, stats
+
+
+def assert_same_scores(found, expected, atol=1e-8, up_to_sign=False):
+    assert len(found) == len(expected)
+    for a, b in zip(found, expected):
+        a, b = np.asarray(a), np.asarray(b)
+        assert a.size
+        if up_to_sign:
+            a = a * np.sign(np.sum(a * b, axis=0))
+        np.testing.assert_allclose(a, b, atol=atol, rtol=0)
+
+
+def assert_rate_at_least(outcomes, rate):
+    """Fail if so few successes would have a chance under 1 in 1000 at this true rate."""
+    successes = int(np.sum(outcomes))
+    assert stats.binom.cdf(successes, len(outcomes), rate) > 1e-3, f"{successes}/{len(outcomes)}"
+
+
+def canonical_correlations(x, y):
+    """By orthonormal bases of the rows, with no covariance."""
+    x, y = (linalg.orth(view - view.mean(axis=0)) for view in (x, y))
+    return linalg.svdvals(x.T @ y)
+
+
+def largest_angle(weights, truth, covariance):
+    root = linalg.cholesky(covariance)
+    return np.degrees(linalg.subspace_angles(root @ weights, root @ truth)[0])

@@ -1,0 +1,118 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn import config_context
+from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import estimator_checks as checks
+
+from subcca import GCCA, IntersectionFilter, Views
+from tests.checks import assert_same_scores
+
+# The checks fit on noise, about which both estimators rightly warn.
+quiet = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@quiet
+@checks.parametrize_with_checks(
+    [
+        GCCA(views=2),
+        GCCA(views=2, output="consensus"),
+        IntersectionFilter(views=2),
+        IntersectionFilter(1, views=2),
+    ]
+)
+def test_check_estimator(estimator, check):
+    check(estimator)
+
+
+@quiet
+@pytest.mark.parametrize(
+    "check",
+    [
+        checks.check_set_output_transform,
+        checks.check_set_output_transform_pandas,
+        checks.check_global_output_transform_pandas,
+        checks.check_set_output_transform_polars,
+        checks.check_global_set_output_transform_polars,
+        checks.check_transformer_get_feature_names_out,
+        checks.check_transformer_get_feature_names_out_pandas,
+    ],
+)
+@pytest.mark.parametrize("k", [1, "auto"])
+def test_checks_that_check_estimator_leaves_out(estimator, check, k):
+    check(estimator.__name__, estimator(k, views=2))
+
+
+@pytest.fixture(params=["views", "array", "pandas", "polars"])
+def data_and_split(request, views, frames):
+    table = pd.concat(frames.values(), axis=1)
+    by_name = {name: list(frame.columns) for name, frame in frames.items()}
+    return {
+        "views": (Views(frames), None),
+        "array": (np.hstack(views), (4, 5, 6)),
+        "pandas": (table, by_name),
+        "polars": (pl.from_pandas(table), by_name),
+    }[request.param]
+
+
+def test_grid_search_in_two_processes_prefers_both_sources(estimator, data_and_split):
+    X, split = data_and_split
+    search = GridSearchCV(estimator(views=split), {"n_components": [1, 2]}, cv=3, n_jobs=2).fit(X)
+    assert search.best_params_ == {"n_components": 2}
+
+
+def test_pipeline_predicts_a_shared_source(estimator, data_and_split, views):
+    X, split = data_and_split
+    target = GCCA().fit_transform(views)[0][:, 0]
+    pipeline = make_pipeline(estimator(views=split, output="consensus"), LinearRegression())
+    assert cross_val_score(pipeline, X, target, cv=3).min() > 0.75
+
+
+def test_clone_and_pickle_keep_everything(estimator, data_and_split):
+    X, split = data_and_split
+    model = estimator(views=split).set_output(transform="pandas").fit(X)
+    for copy in (pickle.loads(pickle.dumps(model)), clone(model).fit(X)):
+        pd.testing.assert_frame_equal(copy.transform(X), model.transform(X))
+
+
+@pytest.mark.parametrize("container", ["pandas", "polars"])
+def test_column_transformer_names_the_views(estimator, frames, views, container):
+    table = pd.concat(frames.values(), axis=1)
+    table = pl.from_pandas(table) if container == "polars" else table
+    scale = ColumnTransformer([(name, StandardScaler(), list(f)) for name, f in frames.items()])
+    pipeline = make_pipeline(scale, estimator(views="prefix")).set_output(transform=container)
+    scores = pipeline.fit_transform(table)
+    stem = estimator.__name__.lower()
+    assert list(scores.columns)[:3] == [f"gene__{stem}0", f"gene__{stem}1", f"lipid__{stem}0"]
+    assert_same_scores([scores.to_numpy()], [np.hstack(estimator().fit_transform(views))])
+
+
+def test_estimator_works_inside_a_column_transformer(estimator, frames):
+    table = pd.concat(frames.values(), axis=1)
+    step = ColumnTransformer(
+        [("cca", estimator(views=(4, 5)), list(table)[:9])], remainder="passthrough"
+    )
+    scores = step.set_output(transform="pandas").fit_transform(table)
+    assert scores.shape == (400, 10)
+    assert scores.index.equals(table.index)
+
+
+def test_frame_output_keeps_the_form_of_the_input(estimator, frames):
+    with config_context(transform_output="pandas"):
+        scores = estimator().fit_transform(frames)
+    assert list(scores) == list(frames)
+    assert scores["scan"].index.equals(frames["scan"].index)
+
+
+def test_a_list_split_by_view_is_explained(views):
+    for given in (views, views[:2]):
+        with pytest.raises(ValueError, match=r"by view and not by row.*Views"):
+            cross_val_score(GCCA(1), given, cv=len(given), error_score="raise")

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+
+from benchmarks.simulate import KINDS, planted
+from subcca import GCCA, IntersectionFilter, Moments
+from subcca._inference.tracy_widom import noise_threshold
+from tests.checks import assert_rate_at_least, canonical_correlations
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("n", "widths"),
+    [(40, (5, 5)), (40, (120, 21)), (60, (90, 80, 70)), (500, (50, 50)), (10_000, (10, 10, 10))],
+)
+def test_uncorrelated_views_have_rank_zero(rng, kind, n, widths):
+    ranks = [GCCA().fit(planted(rng, n, widths, kind=kind)[0]).rank_ for _ in range(150)]
+    assert_rate_at_least(np.equal(ranks, 0), 0.97)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("n", "widths", "strengths"),
+    [(500, (10, 10), (2, 1.5, 1.2)), (3000, (20, 20, 20), (1.5, 1)), (300, (350, 40), (20, 15))],
+)
+def test_clear_components_are_all_found_and_no_more(rng, kind, n, widths, strengths):
+    ranks = [GCCA().fit(planted(rng, n, widths, strengths, kind)[0]).rank_ for _ in range(30)]
+    assert_rate_at_least(np.equal(ranks, len(strengths)), 0.97)
+
+
+def test_many_views_that_together_outnumber_the_rows(rng):
+    assert GCCA().fit(planted(rng, 200, (10,) * 25, (2, 1.5))[0]).rank_ == 2
+
+
+def test_the_filter_finds_no_pair_in_heavy_tailed_noise(rng):
+    fits = [IntersectionFilter().fit(planted(rng, 500, (8,) * 4, kind="t6")[0]) for _ in range(150)]
+    assert_rate_at_least([not model.pairwise_ranks_.any() for model in fits], 0.97)
+
+
+def test_one_outlier_neither_counts_nor_hides_the_rest(rng):
+    views, _ = planted(rng, 2000, (10, 10), (1, 0.8))
+    for view in views:
+        view[5] = 30 * rng.standard_normal(10)
+    assert canonical_correlations(*views)[0] > 0.6  # the sources have 0.5 and 0.39
+    assert GCCA().fit(views).rank_ == 2
+
+
+def test_pooled_moments_stay_calibrated_on_heavy_tails(rng):
+    ranks, gaussian_ranks = [], []
+    for _ in range(100):
+        views, _ = planted(rng, 3000, (10, 10), (1.5,), "t6")
+        pooled = sum(Moments.from_views([view[at::3] for view in views]) for at in range(3))
+        ranks.append(GCCA().fit(pooled).rank_)
+        bare = Moments.from_covariance(pooled.covariance, (10, 10), 3000)
+        gaussian_ranks.append(GCCA().fit(bare).rank_)
+    assert_rate_at_least(np.equal(ranks, 1), 0.97)
+    assert np.mean(np.greater(gaussian_ranks, 1)) > 0.5
+
+
+@pytest.mark.parametrize(("n", "p", "q"), [(100, 10, 20), (60, 20, 25), (400, 5, 5)])
+def test_the_gaussian_threshold_holds_its_level(rng, n, p, q):
+    tops = np.array([canonical_correlations(*planted(rng, n, (p, q))[0])[0] for _ in range(1500)])
+    above = tops > noise_threshold(n, p, q, 0.1)
+    assert_rate_at_least(~above, 0.9)
+    assert_rate_at_least(above, 0.08)
+
+
+def test_the_default_fit_repeats_and_leaves_the_global_generator_alone(rng):
+    views, _ = planted(rng, 60, (40, 30, 20), (3, 2.5, 2, 1.5))
+    before = np.random.get_state()[1].copy()  # noqa: NPY002
+    first, second = (GCCA().fit(views) for _ in range(2))
+    np.testing.assert_array_equal(first.weights_[0], second.weights_[0])
+    np.testing.assert_array_equal(np.random.get_state()[1], before)  # noqa: NPY002

@@ -1,0 +1,48 @@
+import multiprocessing
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numba
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from benchmarks.simulate import planted
+from subcca import GCCA
+from subcca._runtime.kernels import kernel
+
+
+def correlations(seed):
+    views, _ = planted(np.random.default_rng(seed), 60_000, (10, 10, 10), (2, 1))
+    return GCCA().fit(views).canonical_correlations_
+
+
+def test_fits_in_threads_give_the_serial_answer_and_restore_blas():
+    with threadpool_limits(1):
+        serial = [correlations(seed) for seed in range(4)]
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(4) as pool:
+        np.testing.assert_allclose(list(pool.map(correlations, range(4))), serial, rtol=1e-12)
+        assert {p["num_threads"] for p in threadpool_info() if p["user_api"] == "blas"} == {2}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_worker_can_fit_after_its_parent():
+    with threadpool_limits(2, "blas"):
+        expected = correlations(0)
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            np.testing.assert_allclose(pool.apply_async(correlations, [0]).get(300), expected)
+
+
+def test_a_kernel_runs_where_it_cannot_be_cached():
+    scope = {}
+    exec("def double(x): return 2 * x", scope)  # no source file, so no cache folder
+    with pytest.raises(RuntimeError, match="no locator"):
+        numba.njit(cache=True)(scope["double"])
+    assert kernel(scope["double"])(21) == 42
+
+
+def test_importing_loads_no_extra():
+    code = "import subcca, sys; print({'torch', 'dask', 'matplotlib', 'polars'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
