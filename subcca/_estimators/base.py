@@ -95,7 +95,8 @@ class LinearEstimator(TransformerMixin, FrameOutput, auto_wrap_output_keys=None)
         ]
         if not isinstance(X, Mapping):
             return tables
-        keys = views.layout.names if views.layout.named else X
+        known = views.layout.names
+        keys = known if views.layout.named or set(X) <= set(known) else X
         return dict(zip(keys, tables))
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
@@ -184,7 +185,7 @@ class LinearEstimator(TransformerMixin, FrameOutput, auto_wrap_output_keys=None)
         layout, stem = self._schema.layout, type(self).__name__.lower()
         if self._is_consensus():
             return [[f"{stem}{a}" for a in range(self.pair_correlations_.shape[2])]]
-        views = layout.names if layout.named else [f"view{i}" for i in layout.names]
+        views = [f"view{name}" if isinstance(name, int) else name for name in layout.names]
         return [
             [f"{view}__{stem}{a}" for a in range(weights.shape[1])]
             for view, weights in zip(views, self.weights_)

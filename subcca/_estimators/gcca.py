@@ -113,10 +113,10 @@ class GCCA(LinearEstimator, auto_wrap_output_keys=None):  # type: ignore[call-ar
     def _check_components(self, k: int, moments: Moments) -> None:
         if self.criterion != "maxvar":
             check_components(k, moments.layout, moments.ranks, ', or use criterion="maxvar"')
-        elif k > (most := min(sum(moments.ranks), moments.n - 1)):
+        elif k > (most := min(max(*moments.ranks, sum(moments.ranks) // 2), moments.n - 1)):
             raise ValueError(
-                f"The views have at most {most} dimensions together, so they cannot give {k} "
-                f"components. Ask for at most {most}."
+                f"Views of ranks {moments.ranks} have room for {most} components, not {k}. "
+                f"Ask for at most {most}."
             )
 
 

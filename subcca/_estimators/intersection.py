@@ -15,6 +15,7 @@ from subcca._moments.moments import Moments
 from subcca._runtime.kernels import Array
 from subcca._spectral.projectors import order_within, pairwise_bases
 from subcca._spectral.whitening import Whitening
+from subcca._views.layout import Layout, by_label
 from subcca._views.split import Split
 
 
@@ -110,11 +111,15 @@ class IntersectionFilter(LinearEstimator, auto_wrap_output_keys=None):  # type: 
             "eigengaps_": np.array([1 - s[r:].max(initial=0) for s, r in zip(spectra, ranks)]),
         }
         directions = order_within(whitening.blocks, subspaces, ranks)
-        return Fit(directions, attributes, _cautions(moments, ranks, spectra))
+        return Fit(directions, attributes, _cautions(moments.layout, views, ranks, pair_ranks))
 
     def _given_pairwise_ranks(self, moments: Moments, k: int) -> Array:
         m, layout = len(moments.ranks), moments.layout
-        given = np.asarray(self.pairwise_ranks)
+        given = self.pairwise_ranks
+        if hasattr(given, "items") and layout.named:  # a frame, labelled by view both ways
+            given = by_label(given, layout.names, "pairwise_ranks", "view")
+            given = [by_label(row, layout.names, "pairwise_ranks", "view") for row in given]
+        given = np.asarray(given)
         if (
             given.dtype.kind not in "iu"
             or given.shape not in ((), (m, m))
@@ -135,15 +140,24 @@ class IntersectionFilter(LinearEstimator, auto_wrap_output_keys=None):  # type: 
         return ranks
 
 
-def _cautions(moments: Moments, ranks: list[int], spectra: list[Array]) -> list[Warning]:
-    angles = np.degrees(np.arccos(np.sqrt([spectrum[0] for spectrum in spectra])))
+def _cautions(
+    layout: Layout, views: list[Intersection], ranks: list[int], pair_ranks: Array
+) -> list[Warning]:
     nearest = [
-        f"{moments.layout.view(i)} (nearest direction: {angle:.0f} degrees)"
-        for i, angle in enumerate(angles)
+        f"{layout.view(i)} (nearest direction: {view.nearest_angle():.0f} degrees)"
+        for i, view in enumerate(views)
         if ranks[i] == 0
     ]
-    message = (
-        f"No direction is shared with all the other views in {', '.join(nearest)}, so there are "
-        "no scores there. See pairwise_ranks_; a larger max_angle or fewer views may find some."
-    )
-    return [UserWarning(message)] if nearest else []
+    if not nearest:
+        return []
+    remedy = "A max_angle above that would accept the direction."
+    apart = pair_ranks + np.eye(len(ranks)) == 0
+    if apart.any():
+        i = int(apart.sum(axis=1).argmax())
+        remedy = (
+            f"Nothing significant links {layout.view(i)} with {layout.view(int(apart[i].argmax()))}"
+            " (see pairwise_ranks_). Leave a view out, or give pairwise_ranks."
+        )
+    more = f" and {len(nearest) - 3} more" if len(nearest) > 3 else ""
+    where = ", ".join(nearest[:3]) + more
+    return [UserWarning(f"No direction is shared with all other views in {where}. {remedy}")]

@@ -1,6 +1,6 @@
 """Checks of constructor parameters, which scikit-learn defers to ``fit``."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from subcca._inference.evidence import Seed
 from subcca._moments.moments import Moments
 from subcca._spectral.whitening import automatic_shrinkage
-from subcca._views.layout import locate
+from subcca._views.layout import by_label
 
 
 def is_auto(value: Any) -> bool:
@@ -47,9 +47,8 @@ def shrinkage(value: Any, moments: Moments) -> list[float]:
     if is_auto(value):
         varying = [int(np.count_nonzero(factor.scale)) for factor in moments.factors]
         return automatic_shrinkage(moments.n, moments.ranks, varying)
-    if isinstance(value, Mapping):
-        given = list(value.values())
-        value = [given[at] for at in locate(names, tuple(value), "shrinkage", "view")]
+    if hasattr(value, "items"):
+        value = by_label(value, names, "shrinkage", "view")
     elif np.ndim(value) == 0:
         value = [value] * len(names)
     if len(value) != len(names):

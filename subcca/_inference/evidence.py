@@ -7,7 +7,8 @@ import numpy as np
 
 from subcca._inference.flips import tame
 from subcca._moments import groups
-from subcca._moments.moments import Moments, square_root
+from subcca._moments.moments import Moments
+from subcca._moments.roots import square_root
 from subcca._runtime.kernels import Array
 from subcca._runtime.memory import require_memory
 from subcca._views.container import Views

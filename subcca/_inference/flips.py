@@ -4,6 +4,9 @@ Flipping the sign of one side of a row removes correlation but keeps the row's s
 sides, so heavy tails and a shared scale stay in the null distribution. Permuting loses them.
 """
 
+import math
+from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -13,8 +16,12 @@ from subcca._runtime.kernels import Array
 
 # The largest singular value has skewness from 0.3 (Tracy-Widom) to 1 (one column on each side).
 _SKEWNESS = 0.8
-_FIRST_FLIPS, _FEW_FLIPS, _MANY_FLIPS = 8, 32, 256
-_CHEAP_FLIP = 2e6
+_FIRST_FLIPS, _FEW_FLIPS, _MOST_FLIPS = 8, 32, 10_000
+_COUNTING_OPERATIONS = 1e9
+_BATCH_CELLS = 2**20
+
+# Draws the largest singular values of a given number of cross-products from a null.
+Null = Callable[[int, np.random.Generator], Array]
 
 
 class Flips(Protocol):
@@ -25,8 +32,8 @@ class Flips(Protocol):
     def observed(self) -> Array:
         """The cross-product as it is."""
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        """The largest singular values of ``count`` flipped cross-products."""
+    def nulls(self) -> list[Null]:
+        """The null distributions that a component must stand out from."""
 
     def remove(self, left: Array, right: Array, count: int) -> None:
         """Take out the first ``count`` of these singular vectors, two square matrices."""
@@ -46,10 +53,14 @@ class RowFlips:
     def observed(self) -> Array:
         return self.x.T @ self.y
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
+    def nulls(self) -> list[Null]:
+        # Centred sparse counts are too skewed for flips alone, and permuting is exact for them.
+        return [partial(self._draw, _flipped), partial(self._draw, _permuted)]
+
+    def _draw(self, scramble: Callable[..., Array], count: int, rng: np.random.Generator) -> Array:
         narrow, wide = sorted([self.x, self.y], key=lambda side: side.shape[1])
-        signs = _signs(count, len(narrow), rng)
-        return np.array([_largest((narrow * flips[:, None]).T @ wide) for flips in signs])
+        batches = _batches(count, narrow.size)
+        return np.concatenate([_largest(scramble(narrow, size, rng).mT @ wide) for size in batches])
 
     def remove(self, left: Array, right: Array, count: int) -> None:
         scores = self.x @ left[:, :count] + self.y @ right[:, :count]
@@ -90,8 +101,12 @@ class GroupFlips:
     def observed(self) -> Array:
         return self.total
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        return _largest(np.tensordot(_signs(count, len(self.terms), rng), self.terms, axes=1))
+    def nulls(self) -> list[Null]:
+        return [self._draw]
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Array:
+        signs = (_signs(size, len(self.terms), rng) for size in _batches(count, self.total.size))
+        return np.concatenate([_largest(np.tensordot(s, self.terms, axes=1)) for s in signs])
 
     def remove(self, left: Array, right: Array, count: int) -> None:
         self.total = left[:, count:].T @ self.total @ right[:, count:]
@@ -122,31 +137,54 @@ def count_above_flips(
             left, _, right = np.linalg.svd(flips.observed())
             flips.remove(left, right.T, fresh)
         values = np.linalg.svd(flips.observed(), compute_uv=False)
-        fresh = int(np.sum(values > _threshold(flips, values[0], level, rng)))
+        fresh = len(values)
+        for null in flips.nulls():
+            if fresh:
+                threshold = _threshold(null, flips.cost, values[0], level, rng)
+                fresh = min(fresh, int(np.sum(values > threshold)))
         if not fresh:
             break
         rank += fresh
     return min(rank, ceiling)
 
 
-def _threshold(flips: Flips, observed: float, level: float, rng: np.random.Generator) -> float:
-    """What noise exceeds with chance ``level``, from only as many flips as the call needs.
+def _threshold(
+    null: Null, cost: int, observed: float, level: float, rng: np.random.Generator
+) -> float:
+    """What noise exceeds with chance ``level``, from only as many draws as the call needs.
 
-    A gamma tail fitted to the flips reaches levels that counting them could not afford.
+    A gamma tail fitted to the draws settles clear calls early. A close one is settled by the
+    observed value's rank among ``3 / level`` draws, or by that tail if those cost too much.
     """
-    quantile = upper_quantile(level, _SKEWNESS)
-    most = _MANY_FLIPS if flips.cost < _CHEAP_FLIP else _FEW_FLIPS
-    null = flips.draw(_FIRST_FLIPS, rng)
+    quantile, most = upper_quantile(level, _SKEWNESS), math.ceil(3 / level)
+    counting = most <= _MOST_FLIPS and most * cost <= _COUNTING_OPERATIONS
+    most = most if counting else _FEW_FLIPS
+    draws = null(min(_FIRST_FLIPS, most), rng)
     while True:
-        mean, deviation = null.mean(), null.std(ddof=1)
-        error = np.sqrt((1 + 0.75 * quantile**2) / len(null))  # of the quantile, in deviations
-        floor = np.quantile(null, 1 - level, method="higher") * (1 + 1e-9)
-        if len(null) >= most:
-            return float(max(mean + deviation * (quantile + error), floor))
-        surely_above = max(mean + deviation * (quantile + 6 * error), floor)
-        if not mean + deviation * (quantile - 1.5 * error) < observed <= surely_above:
-            return float(surely_above)
-        null = np.append(null, flips.draw(len(null), rng))
+        draws = np.sort(draws * (1 + 1e-9))  # a tie counts against the component
+        mean, deviation = draws.mean(), draws.std(ddof=1)
+        error = np.sqrt((1 + 0.75 * quantile**2) / len(draws))  # of the quantile, in deviations
+        if draws[-3] >= observed or (counting and len(draws) >= most):
+            return float(draws[-3])
+        margin = 1 if len(draws) >= most else 6
+        tail = float(max(mean + deviation * (quantile + margin * error), draws[-1]))
+        hopeless = not counting and observed < mean + deviation * (quantile - 1.5 * error)
+        if observed > tail or hopeless or len(draws) >= most:
+            return tail
+        draws = np.append(draws, null(min(len(draws), most - len(draws)), rng))
+
+
+def _batches(count: int, cells: int) -> list[int]:
+    size = max(_BATCH_CELLS // cells, 1)
+    return [min(size, count - start) for start in range(0, count, size)]
+
+
+def _flipped(rows: Array, count: int, rng: np.random.Generator) -> Array:
+    return rows * _signs(count, len(rows), rng)[:, :, None]
+
+
+def _permuted(rows: Array, count: int, rng: np.random.Generator) -> Array:
+    return rows[rng.permuted(np.tile(np.arange(len(rows)), (count, 1)), axis=1)]
 
 
 def _signs(count: int, size: int, rng: np.random.Generator) -> Array:

@@ -8,6 +8,8 @@ from scipy import special
 from subcca._runtime.kernels import Array
 from subcca._spectral.projectors import averaged_projector
 
+_HALF_WAY = 0.5  # the squared sine of 45 degrees
+
 
 class Intersection:
     """One view's pairwise subspaces ``U_j``, with the correlations along their columns."""
@@ -28,8 +30,16 @@ class Intersection:
         allowed = np.sin(np.radians(max_angle)) ** 2 + 1e-12
         near = 1 - inside.mean(axis=0) <= allowed + quantiles @ variances / len(self.bases)
         # Among many views, the mean would forgive one that lacks the direction altogether.
-        everywhere = (1 - inside <= max(allowed, 0.5)).all(axis=0)
+        everywhere = (1 - inside <= max(allowed, _HALF_WAY)).all(axis=0)
         return int(np.logical_and.accumulate(near & everywhere).sum())
+
+    def nearest_angle(self) -> float:
+        """The least ``max_angle`` that would keep the first eigenvector, were there no noise."""
+        if not all(basis.size for basis in self.bases):
+            return 90.0
+        outside = (1 - self._coordinates(self._vectors[:, :1])[0]).clip(0, 1)
+        square = outside.max() if outside.max() > _HALF_WAY else outside.mean()
+        return float(np.degrees(np.arcsin(np.sqrt(square))))
 
     def subspace(self, rank: int, by_precision: bool) -> Array:
         """The top eigenspace, solved once more with weights ``1 / v_j`` if ``by_precision``."""

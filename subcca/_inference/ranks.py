@@ -115,7 +115,7 @@ class _Test:
         scores = self.evidence.some_scores(directions, max(4000, 40 * (self.p + self.q)))
         u, v = scores[self.view], sum(scores[j] for j in self.others)
         products = u * v / np.sqrt(np.mean(u * u, axis=0) * np.mean(v * v, axis=0) + 1e-300)
-        correlations = products.mean(axis=0)
+        correlations = products.mean(axis=0).clip(-1, 1)
         kurtosis = np.maximum(np.mean(products**2, axis=0) / (1 + 2 * correlations**2), 1)
         return correlations > noise_threshold(len(u) / (2 * kurtosis), self.p, self.q, level / 10)
 

@@ -51,7 +51,10 @@ def check_size(n_rows: int, layout: Layout) -> None:
 
 
 def decompose(
-    blocks: Sequence[Block], epsilons: Sequence[float], offsets: Sequence[Array] | None = None
+    blocks: Sequence[Block],
+    epsilons: Sequence[float],
+    offsets: Sequence[Array] | None = None,
+    worst_condition: float = factor.WORST_CONDITION,
 ) -> tuple[list[Array], list[Factor], Array]:
     """Means, factors and the whitened covariance, in one pass unless a view needs more.
 
@@ -65,7 +68,7 @@ def decompose(
     reader = _reader(views)
     means, covariance = reader.mean_and_covariance()
     for view, span in zip(views, reader.spans):
-        view.first_pass(means[span], covariance[span, span])
+        view.first_pass(means[span], covariance[span, span], worst_condition)
     if any(view.factor is None for view in views):
         _, covariance = _reader(views).mean_and_covariance()
         for view, span in zip(views, reader.spans):
@@ -92,16 +95,16 @@ class _View:
         if block.shape[1] >= block.shape[0]:
             self._reduce_to_row_space()
 
-    def first_pass(self, mean: Array, covariance: Array) -> None:
+    def first_pass(self, mean: Array, covariance: Array, worst_condition: float) -> None:
         if self.factor:
             return
         standardize = self._describe(mean, covariance.diagonal().copy())
         correlation = covariance * standardize * standardize[:, None]
-        self.factor = factor.factor_directly(correlation, self.scale)
+        self.factor = factor.factor_directly(correlation, self.scale, worst_condition)
         if self.factor is None:
             null, axes = factor.suspected_dependences(correlation, self.scale)
             if not null.size or self._are_dependences(null, standardize):
-                self.factor = factor.factor_directly(correlation, self.scale, axes)
+                self.factor = factor.factor_directly(correlation, self.scale, worst_condition, axes)
         if self.factor:
             self.whitener = self.factor.weights() / self.gain[:, None]
         else:

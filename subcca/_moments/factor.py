@@ -7,9 +7,9 @@ from scipy.linalg import lapack
 
 from subcca._runtime.kernels import Array, kernel
 
-_EPSILON = float(np.finfo(np.float64).eps)
+EPSILON = float(np.finfo(np.float64).eps)
 # A covariance loses about eps times its condition number. Past this, go back to the rows.
-_WORST_CONDITION = 1e7
+WORST_CONDITION = 1e7
 # A combination of standardized columns with less spread than this is a linear dependence.
 _NO_SPREAD = 1e-11
 
@@ -73,7 +73,7 @@ def spread(variance: Array, gain: Array, mean: Array) -> Array:
     result = np.zeros(len(mean))
     for j in range(len(mean)):
         deviation = np.sqrt(max(variance[j], 0.0)) / gain[j]
-        if deviation > 2 * _EPSILON * abs(mean[j]):
+        if deviation > 2 * EPSILON * abs(mean[j]):
             result[j] = deviation
     return result
 
@@ -96,13 +96,15 @@ def cholesky(matrix: Array) -> tuple[Array, Array] | None:
     return None if failed else (root, lapack.dtrtri(root)[0])
 
 
-def factor_directly(correlation: Array, scale: Array, axes: Array | None = None) -> Factor | None:
+def factor_directly(
+    correlation: Array, scale: Array, worst_condition: float, axes: Array | None = None
+) -> Factor | None:
     """Factor a correlation matrix within ``axes``, or give None if it is ill-conditioned there."""
     roots = cholesky(correlation if axes is None else axes.T @ correlation @ axes)
     if roots is None:
         return None
     entries = roots[1].ravel("K")
-    return Factor(scale, axes, *roots) if entries @ entries < _WORST_CONDITION else None
+    return Factor(scale, axes, *roots) if entries @ entries < worst_condition else None
 
 
 def suspected_dependences(correlation: Array, scale: Array) -> tuple[Array, Array]:
@@ -112,7 +114,7 @@ def suspected_dependences(correlation: Array, scale: Array) -> tuple[Array, Arra
     count = 0
     if len(varying):
         within = correlation[np.ix_(varying, varying)]
-        root, pivots, rank, _ = lapack.dpstrf(within, tol=1e3 * len(varying) * _EPSILON)
+        root, pivots, rank, _ = lapack.dpstrf(within, tol=1e3 * len(varying) * EPSILON)
         count = len(varying) - rank
         null = np.eye(len(varying), count, -rank)
         if count:
@@ -128,7 +130,7 @@ def preconditioner(correlation: Array) -> tuple[Array, Array]:
     shifted Cholesky QR of Fukaya et al. (2020), with a symmetric eigensolver for the root.
     """
     values, vectors = np.linalg.eigh(correlation)
-    sizes = np.sqrt(np.maximum(values, 0) + 1e3 * _EPSILON * values[-1])
+    sizes = np.sqrt(np.maximum(values, 0) + 1e3 * EPSILON * values[-1])
     return (vectors * sizes).T, vectors / sizes
 
 
@@ -137,7 +139,7 @@ def factor_preconditioned(
 ) -> tuple[Factor, Array]:
     """Factor a view from the covariance of its preconditioned rows; also whiten those rows."""
     values, vectors = np.linalg.eigh(covariance)
-    sizes = np.sqrt(np.maximum(values, _EPSILON))
+    sizes = np.sqrt(np.maximum(values, EPSILON))
     left, spreads, right = np.linalg.svd((vectors * sizes).T @ first_root)
     keep = exceeds_rounding(spreads, right.T, noise)
     return _diagonal(scale, right[keep].T, spreads[keep]), (vectors / sizes) @ left[:, keep]
@@ -148,7 +150,7 @@ def factor_wide(standardized: Array, scale: Array, noise: Array) -> tuple[Factor
     root_n = np.sqrt(max(len(standardized) - 1, 1))
     values, left = np.linalg.eigh(standardized @ standardized.T)
     # Centring empties one direction. Any other weak one needs the rows, not their products.
-    if len(values) > 1 and values[1] * _WORST_CONDITION > values[-1]:
+    if len(values) > 1 and values[1] * WORST_CONDITION > values[-1]:
         left, sizes = left[:, 1:], np.sqrt(values[1:])
         axes = standardized.T @ (left / sizes)
     else:

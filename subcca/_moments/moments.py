@@ -10,17 +10,18 @@ from scipy.linalg import block_diag
 
 from subcca._moments import groups
 from subcca._moments.decompose import NotFinite, check_size, decompose
-from subcca._moments.factor import Factor, reciprocal
+from subcca._moments.factor import EPSILON, Factor
+from subcca._moments.roots import covariance_root, square_root
 from subcca._moments.scatter import Reader
 from subcca._runtime.kernels import Array
 from subcca._views.container import Views
 from subcca._views.inputs import read_for_fit
-from subcca._views.layout import Layout, spans
+from subcca._views.layout import Layout, by_label, spans
 from subcca._views.rows import empty_rows
 from subcca._views.split import Split
 from subcca._views.table import Table
 
-_EPSILON = {4: float(np.finfo(np.float32).eps), 8: float(np.finfo(np.float64).eps)}
+_SINGLE_EPSILON = float(np.finfo(np.float32).eps)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,6 +52,7 @@ class Moments:
     whitened: Array
     epsilons: tuple[float, ...]
     groups: Array | None = None
+    knows_means: bool = True
 
     @classmethod
     def from_views(cls, X: Any, views: Split = None) -> "Moments":
@@ -72,19 +74,9 @@ class Moments:
         if not isinstance(n, Real) or not 2 <= float(n) < np.inf or n % 1:
             raise ValueError(f"n must be the number of rows, at least 2; got {n!r}.")
         table = Table.read(matrix, "The covariance matrix")
-        covariance = np.asarray(table.numbers("the covariance matrix"), dtype=np.float64)
-        if table.index is not None and set(table.index) == set(table.columns or ()):
-            covariance = covariance[table.index.get_indexer(list(table.columns or ()))]
-        rows = _covariance_root(covariance, table)
-        mean = np.zeros(table.width) if means is None else np.asarray(means, dtype=np.float64)
-        if mean.shape != (table.width,) or not np.isfinite(mean).all():
-            raise ValueError(f"means must be {table.width} finite numbers, one for each column.")
-        views, _ = read_for_fit(Table(np.vstack([mean, rows]), table.columns), widths)
-        blocks = views.blocks
-        epsilons = (_EPSILON[8],) * len(blocks)
-        return _from_root(
-            [b[1:] for b in blocks], int(n), views.layout, [b[0] for b in blocks], epsilons
-        )
+        rows = np.vstack([_read_means(means, table), covariance_root(table)])
+        moments = from_root(read_for_fit(Table(rows, table.columns), widths)[0], int(n))
+        return replace(moments, knows_means=means is not None)
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -112,17 +104,24 @@ class Moments:
         """Pool two sets of rows (Chan, Golub and LeVeque's update, on square roots)."""
         if not isinstance(other, Moments):
             return NotImplemented
-        other = other._arranged_as(self.layout)
+        if self.knows_means != other.knows_means:
+            raise ValueError(
+                "Pooling needs the means of both parts, or of neither. "
+                "Give means= to Moments.from_covariance."
+            )
+        layout = self.layout.completed_by(other.layout)
+        other = other._arranged_as(layout)
         n = self.n + other.n
-        steps = [b - a for a, b in zip(self.means, other.means)]
-        between = np.sqrt(self.n * other.n / n)
-        roots = [
-            np.vstack([a, b, between * step]) / np.sqrt(n - 1)
-            for a, b, step in zip(self._scatter_root(), other._scatter_root(), steps)
-        ]
-        means = [mean + step * (other.n / n) for mean, step in zip(self.means, steps)]
-        epsilons = tuple(map(max, self.epsilons, other.epsilons))
-        pooled = _from_root(roots, n, self.layout, means, epsilons)
+        roots = []
+        for start, end, *own in zip(
+            self.means, other.means, self._scatter_root(), other._scatter_root()
+        ):
+            scatter = np.vstack([*own, np.sqrt(self.n * other.n / n) * (end - start)])
+            roots.append(
+                np.vstack([start + (end - start) * (other.n / n), scatter / np.sqrt(n - 1)])
+            )
+        pooled = from_root(Views(roots), n, tuple(map(max, self.epsilons, other.epsilons)))
+        pooled = replace(pooled, layout=layout, knows_means=self.knows_means)
         if self.groups is None or other.groups is None:
             return pooled
         if not groups.affordable(len(pooled.whitened)):
@@ -157,15 +156,6 @@ class Moments:
         """The same moments with the columns of each view in the order of ``layout``."""
         if self.layout == layout:
             return self
-        mismatch = ValueError(
-            f"Moments of views {layout.names} with widths {layout.widths} cannot be pooled with "
-            f"those of views {self.layout.names} with widths {self.widths}. "
-            "Give both the same views, in the same order."
-        )
-        if self.widths != layout.widths or (
-            self.layout.named and layout.named and self.layout.names != layout.names
-        ):
-            raise mismatch
         numbered = [Table(np.arange(w)[None], c) for w, c in zip(self.widths, self.layout.columns)]
         orders = [block[0] for block in Views(numbered).arranged_as(layout).blocks]
         factors = [
@@ -182,7 +172,7 @@ def measure(views: Views) -> tuple[Moments, Views]:
     if n == 0:
         raise ValueError(f"{views.layout.view(0)} has no rows with numbers. Pass some rows.")
     check_size(n, views.layout)
-    epsilons = tuple(_EPSILON[4 if b.dtype == np.float32 else 8] for b in views.blocks)
+    epsilons = tuple(_SINGLE_EPSILON if b.dtype == np.float32 else EPSILON for b in views.blocks)
     try:
         return Moments(n, views.layout, *decompose(views.blocks, epsilons), epsilons), views
     except NotFinite as error:
@@ -193,44 +183,23 @@ def measure(views: Views) -> tuple[Moments, Views]:
     return measure(views[~empty])
 
 
-def square_root(covariance: Array) -> Array:
-    """As few rows as the rank, with ``rows.T @ rows = covariance``; the diagonal should be 1."""
-    values, vectors = np.linalg.eigh(covariance)
-    keep = values > 4 * len(values) * _EPSILON[8] * values.max(initial=0)
-    return (vectors[:, keep] * np.sqrt(values[keep])).T
+def from_root(views: Views, n: int, epsilons: tuple[float, ...] | None = None) -> Moments:
+    """The moments whose means are the first row, and whose covariance is ``rest.T @ rest``."""
+    epsilons = epsilons or (EPSILON,) * len(views.blocks)
+    means, size = [block[0].copy() for block in views.blocks], np.sqrt(len(views) - 1)
+    # Mirrored rows have mean 0 and this covariance, so the usual passes serve.
+    rows = [np.vstack([b[1:] * size, b[1:] * -size, np.zeros_like(b[0])]) for b in views.blocks]
+    # They are few, so a second pass is cheap and worth taking sooner.
+    _, factors, whitened = decompose(rows, epsilons, means, worst_condition=1e4)
+    return Moments(n, views.layout, means, factors, whitened, epsilons)
 
 
-def _from_root(
-    roots: list[Array], n: int, layout: Layout, means: list[Array], epsilons: tuple[float, ...]
-) -> Moments:
-    """Moments with covariance ``root.T @ root``, by way of rows that have that covariance."""
-    size = np.sqrt(len(roots[0]))
-    rows = [np.vstack([r * size, r * -size, np.zeros((1, r.shape[1]))]) for r in roots]
-    _, factors, whitened = decompose(rows, epsilons, means)
-    return Moments(n, layout, means, factors, whitened, epsilons)
-
-
-def _covariance_root(covariance: Array, table: Table) -> Array:
-    if covariance.shape[0] != covariance.shape[1]:
-        raise ValueError(
-            f"The covariance matrix has shape {covariance.shape}, and must be square. "
-            "For rows of data, use Moments.from_views."
-        )
-    labels = table.columns or range(table.width)
-    scale = np.sqrt(np.abs(covariance.diagonal()))
-    with np.errstate(invalid="ignore"):
-        correlation = covariance * reciprocal(scale) * reciprocal(scale)[:, None]
-        uneven = ~(np.abs(correlation - correlation.T) < 1e-6)
-    if uneven.any():
-        i, j = np.argwhere(uneven)[0]
-        raise ValueError(
-            f"The covariance matrix must be finite and symmetric, but columns {labels[i]!r} and "
-            f"{labels[j]!r} have {covariance[i, j]} and {covariance[j, i]}. Fill in both triangles."
-        )
-    if (lowest := np.linalg.eigvalsh(correlation)[0]) < -1e-8 * len(scale):
-        raise ValueError(
-            f"No data has this covariance matrix: scaled to correlations, it has the eigenvalue "
-            f"{lowest:.2g}. Look for a typing error, or use more digits, or drop a column that "
-            "the others determine."
-        )
-    return square_root(correlation) * scale
+def _read_means(means: Any, table: Table) -> Array:
+    if means is None:
+        return np.zeros(table.width)
+    if hasattr(means, "items"):
+        means = by_label(means, table.columns, "means", "column")
+    flat = np.hstack(list(means) if np.iterable(means) else [means]).astype(np.float64)
+    if flat.shape != (table.width,) or not np.isfinite(flat).all():
+        raise ValueError(f"means must be {table.width} finite numbers, one for each column.")
+    return flat

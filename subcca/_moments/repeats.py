@@ -14,14 +14,17 @@ Column = tuple[int, int]  # a view, and a column in it
 def repeated_columns(moments: Moments, most: int = 5) -> list[tuple[Column, Column]]:
     """Pairs of columns in different views that are equal up to offset and units.
 
-    Such columns have the same correlation with any score, so sorting by one finds them.
+    Such columns have the same correlation with any score, so sorting by one finds them, and a
+    second weeds out chance.
     """
     score = moments.whitened @ _probe(len(moments.whitened))
     prints = [f.loadings(score[span]) for f, span in zip(moments.factors, spans(moments.ranks))]
     sizes = np.abs(np.concatenate(prints))
-    order = sizes.argsort()
+    order = sizes[:, 0].argsort()
     ranked = sizes[order]
-    close = np.flatnonzero((ranked[1:] - ranked[:-1] < 1e-10) & (ranked[1:] > 0))
+    steps = np.abs(ranked[1:] - ranked[:-1])
+    tolerance = max(1e-10, *moments.epsilons)
+    close = np.flatnonzero((steps[:, 0] + steps[:, 1] < tolerance) & (ranked[1:, 0] > 0))
     if not len(close):
         return []
     columns = [(i, j) for i, width in enumerate(moments.widths) for j in range(width)]
@@ -32,7 +35,7 @@ def repeated_columns(moments: Moments, most: int = 5) -> list[tuple[Column, Colu
 
 @lru_cache(maxsize=16)
 def _probe(size: int) -> Array:
-    return np.random.default_rng(0).standard_normal(size) / np.sqrt(size)
+    return np.random.default_rng(0).standard_normal((size, 2)) / np.sqrt(size)
 
 
 def _correlation(moments: Moments, a: Column, b: Column) -> float:

@@ -40,6 +40,7 @@ def correlations(scores: Sequence[Array]) -> Array:
         stacked = stacked[:, :, ~blank]
     if (n := stacked.shape[2]) < 2:
         raise ValueError(f"A correlation needs at least 2 rows, and X has {n}. Pass more rows.")
+    stacked /= np.abs(stacked).max(axis=2, keepdims=True) + 1e-300  # squares must not overflow
     mean = stacked.mean(axis=2, keepdims=True)
     stacked -= mean
     covariance = stacked @ stacked.mT / n

@@ -53,6 +53,7 @@ class Views:
             tuple(tables),
             tuple(table.width if table else 0 for table in tables.values()),
             tuple(table.columns if table else None for table in tables.values()),
+            named=isinstance(views, Mapping),
         )
         self.blocks, self.index = align_rows(
             [table.numbers(f"view {name!r}") if table else None for name, table in tables.items()],
@@ -97,7 +98,7 @@ class Views:
         return _assemble(blocks, layout, self.index)
 
     def _view_order(self, layout: Layout) -> list[int | None]:
-        if self.layout.named and layout.named:
+        if layout.shares_names(self.layout):
             places = locate(self.layout.names, layout.names, "The model", "view")
             return [places.index(i) if i in places else None for i in range(len(layout.names))]
         if len(self.blocks) != len(layout.names):

@@ -47,7 +47,7 @@ class Schema:
                 f"X has {table.width} features, but {model} is expecting {self.width} features as "
                 "input. Pass the fitted columns, or a list with None for each view that you lack."
             )
-        return _cut(table, positions).arranged_as(self.layout)
+        return _cut(table, positions, self.layout.named).arranged_as(self.layout)
 
 
 def read_for_fit(X: Any, split: Split) -> tuple[Views, Schema]:
@@ -57,6 +57,7 @@ def read_for_fit(X: Any, split: Split) -> tuple[Views, Schema]:
         schema = Schema.side_by_side(views.layout)
         check_split(views.layout, split)
     elif split is None:
+        Table.read(X, "X")  # what is not even a table has a better message
         raise ValueError(
             "X is a single table, and views= does not say how to split it. For two views, call "
             "fit([X, Y]), not fit(X, Y). For one table, give views=, such as views=(3, 4)."
@@ -64,7 +65,7 @@ def read_for_fit(X: Any, split: Split) -> tuple[Views, Schema]:
     else:
         table = Table.read(X, "X", vector_ok=False)
         positions = split_columns(table, split)
-        views = _cut(table, positions)
+        views = _cut(table, positions, isinstance(split, Mapping | str))
         schema = Schema(views.layout, table.width, table.columns, positions)
     require_all(views, "Fitting needs every view.")
     return views, schema
@@ -107,5 +108,6 @@ def is_one_table(X: Any) -> bool:
     return sparse.issparse(X) or not isinstance(X, Views | Mapping)  # a DOK matrix is a dict
 
 
-def _cut(table: Table, positions: Positions) -> Views:
-    return Views({name: table.select(columns) for name, columns in positions.items()})
+def _cut(table: Table, positions: Positions, named: bool) -> Views:
+    tables = {name: table.select(columns) for name, columns in positions.items()}
+    return Views(tables if named else list(tables.values()))

@@ -2,10 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import accumulate, pairwise
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 Labels: TypeAlias = tuple[Hashable, ...]
 
@@ -22,10 +22,21 @@ class Layout:
     names: Labels
     widths: tuple[int, ...]
     columns: tuple[Labels | None, ...]
+    named: bool
 
-    @property
-    def named(self) -> bool:
-        return self.names != tuple(range(len(self.names)))
+    def completed_by(self, other: "Layout") -> "Layout":
+        """This layout with the names that only the other has, if both have the same views."""
+        if self.widths != other.widths or (self.shares_names(other) and self.names != other.names):
+            raise ValueError(
+                f"Views {self.names} of widths {self.widths} cannot be pooled with views "
+                f"{other.names} of widths {other.widths}. Give both the same views, in one order."
+            )
+        columns = tuple(ours or theirs for ours, theirs in zip(self.columns, other.columns))
+        return replace(self if self.named else other, columns=columns)
+
+    def shares_names(self, given: "Layout") -> bool:
+        """Whether the given views are to be matched with ours by name, and not by position."""
+        return given.named and (self.named or set(given.names) <= set(self.names))
 
     def view(self, view: int) -> str:
         """Name a view in a message."""
@@ -74,6 +85,16 @@ def locate(wanted: Sequence[Hashable], present: Labels, owner: str, noun: str) -
             f"Give every {noun} a name of its own."
         )
     return [hits[0] for hits in found]
+
+
+def by_label(labelled: Any, wanted: Labels | None, owner: str, noun: str) -> list[Any]:
+    """The values of a dict or pandas series in the wanted order, or as they come without one."""
+    labels, values = zip(*labelled.items()) if len(labelled) else ((), ())
+    if wanted is None:
+        return list(values)
+    if len(labels) > len(wanted):
+        locate(labels, wanted, f"The data for {owner}", noun)
+    return [values[at] for at in locate(wanted, labels, owner, noun)]
 
 
 def _fold(label: Hashable) -> str:

@@ -21,7 +21,8 @@ def align_rows(
         listed = ", ".join(f"{layout.view(i)} has {count}" for i, count in counts.items())
         raise ValueError(
             f"The views have unequal numbers of rows: {listed}. "
-            "Keep only the subjects that every view has, one to a row."
+            "Keep only the subjects that every view has, one to a row; "
+            "a single row is x.reshape(1, -1)."
         )
     aligned = list(blocks)
     if not labelled:

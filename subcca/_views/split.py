@@ -53,8 +53,17 @@ def _widths(table: Table, views: Any) -> list[int]:
 
 def _named_columns(table: Table, name: Hashable, columns: Any) -> Sequence[int]:
     if isinstance(columns, slice):
+        if isinstance(columns.start, str) or isinstance(columns.stop, str):
+            ends = [end for end in (columns.start, columns.stop) if end is not None]
+            at = dict(
+                zip(dict.fromkeys(ends), _named_columns(table, name, list(dict.fromkeys(ends))))
+            )
+            stop = None if columns.stop is None else at[columns.stop] + 1  # as in pandas
+            columns = slice(at.get(columns.start), stop, columns.step)
         return range(table.width)[columns]
     columns = [columns] if np.ndim(columns) == 0 else list(columns)
+    if len(columns) == table.width and all(isinstance(c, bool | np.bool_) for c in columns):
+        return np.flatnonzero(columns).tolist()
     if repeated := [label for label, count in Counter(columns).items() if count > 1]:
         raise ValueError(f"view {name!r} lists column {some(repeated)} twice. List it once.")
     owner = f"The table given for view {name!r}"
@@ -63,6 +72,7 @@ def _named_columns(table: Table, name: Hashable, columns: Any) -> Sequence[int]:
         isinstance(label, Integral) for label in labels
     )
     if by_position:
+        columns = [c + table.width if -table.width <= c < 0 else c for c in columns]
         return locate(columns, tuple(range(table.width)), owner, "column")
     if not labels:
         raise ValueError(

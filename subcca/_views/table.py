@@ -33,6 +33,11 @@ class Table:
             if nw.dependencies.is_into_dataframe(data):
                 return cls._from_frame(data)
             data = data.tocsr() if sparse.issparse(data) else _as_array(data, owner)
+        if data.ndim == 0:
+            raise TypeError(
+                f"{owner} is a {type(data.item()).__name__}, not a table. Pass arrays or data "
+                "frames that are in memory, and several views as a list."
+            )
         if data.ndim == 1 and vector_ok:
             data = data.reshape(-1, 1)
         if data.ndim != 2:

@@ -107,3 +107,9 @@ def test_rarely_lit_pixels_do_not_hide_what_digits_share():
 def test_impossible_pairwise_ranks_are_refused(views, given):
     with pytest.raises(ValueError, match=r"pairwise.rank"):
         IntersectionFilter(2, pairwise_ranks=given).fit(views)
+
+
+def test_the_warning_names_a_view_that_shares_nothing(rng):
+    views, _ = planted(rng, 2000, (4,) * 6, (2,), seen_by=[range(5)])
+    with pytest.warns(UserWarning, match=r"90 degrees.* 3 more. Nothing significant links view 5"):
+        IntersectionFilter().fit(views)

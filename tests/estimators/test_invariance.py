@@ -80,6 +80,11 @@ def test_extreme_units_neither_overflow_nor_vanish(views, unit):
     assert_same_scores(GCCA().fit_transform([v * unit for v in views]), GCCA().fit_transform(views))
 
 
+def test_score_does_not_overflow(views):
+    model = GCCA().fit(views)
+    assert model.score([views[0] * 1e200, *views[1:]]) == pytest.approx(model.score(views))
+
+
 def test_signs_survive_columns_that_mirror_each_other(rng, views):
     flag = views[0][:, :1] > 0
     views[0] = np.hstack([flag, ~flag])

@@ -72,3 +72,15 @@ def test_the_default_fit_repeats_and_leaves_the_global_generator_alone(rng):
     first, second = (GCCA().fit(views) for _ in range(2))
     np.testing.assert_array_equal(first.weights_[0], second.weights_[0])
     np.testing.assert_array_equal(np.random.get_state()[1], before)  # noqa: NPY002
+
+
+@pytest.mark.parametrize(("rate", "n", "width"), [(0.01, 200, 10), (0.01, 60, 100), (0.02, 40, 20)])
+def test_chance_coincidences_of_rare_counts_are_not_shared_dimensions(rng, rate, n, width):
+    ranks = [GCCA().fit(list(rng.poisson(rate, (2, n, width)))).rank_ for _ in range(500)]
+    assert_rate_at_least(np.equal(ranks, 0), 0.985)
+
+
+@pytest.mark.parametrize(("n", "width"), [(20, 3), (60, 20), (100, 40)])
+def test_views_that_share_everything_are_not_their_own_null(rng, n, width):
+    views, _ = planted(rng, n, (width, width), (30,) * width)
+    assert GCCA(shrinkage=0).fit(views).rank_ == width

@@ -63,7 +63,9 @@ def test_pooling_matches_columns_by_name_or_refuses(frames):
 def test_a_published_covariance_gives_the_fit_of_its_rows(estimator, frames, views):
     table = pd.concat(frames.values(), axis=1)
     columns = {name: list(frame) for name, frame in frames.items()}
-    moments = Moments.from_covariance(table.cov().iloc[::-1], columns, 400, means=table.mean())
+    moments = Moments.from_covariance(
+        table.cov().iloc[::-1], columns, 400, means=table.mean().iloc[::-1]
+    )
     with pytest.warns(UserWarning, match="assume Gaussian rows"):
         model = estimator().fit(moments)
     assert_same_scores(model.transform(frames).values(), estimator().fit_transform(views))
@@ -84,6 +86,7 @@ def test_a_singular_covariance_keeps_its_rank(rng):
         ([[1, np.nan], [0.5, 1]], 10, "finite"),
         ([[1, 1.1], [1.1, 1]], 10, "No data has this covariance"),
         ([[-1, 0], [0, 1]], 10, "No data has this covariance"),
+        ([[0, 0.5], [0.5, 1]], 10, "No data has this covariance"),
         (np.ones((3, 2)), 10, "square"),
         (np.eye(2), 1, "number of rows"),
     ],
@@ -107,3 +110,18 @@ def test_a_tall_fit_makes_no_copy(rng, estimator):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < sum(view.nbytes for view in views) / 10
+
+
+def test_pooling_keeps_the_names_that_any_part_has(frames, views):
+    backwards = {name: frame.iloc[:, ::-1] for name, frame in frames.items()}
+    pooled = sum(map(Moments.from_views, (views, frames, backwards)))
+    np.testing.assert_allclose(pooled.covariance, np.cov(np.tile(np.hstack(views), (3, 1)).T))
+    assert GCCA().fit(pooled).view_names_ == list(frames)
+
+
+def test_unknown_means_are_not_pooled_with_known_ones(views):
+    known = Moments.from_views(views)
+    with pytest.raises(ValueError, match="means of both"):
+        known + Moments.from_covariance(known.covariance, known.widths, 400)
+    twice = known + Moments.from_covariance(known.covariance, known.widths, 400, means=known.means)
+    np.testing.assert_allclose(twice.covariance, known.covariance * 798 / 799)

@@ -144,3 +144,15 @@ def test_transform_needs_the_fitted_columns(frames, views):
 def test_bad_parameters_are_named(estimator, views, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         estimator(**options).fit(views)
+
+
+def test_a_repeated_column_is_named_across_types(views):
+    mixed = np.column_stack([views[0], views[1][:, 2]]).astype(np.float32)
+    with pytest.warns(UserWarning, match="column 4 of view 0 is the same as column 2 of view 1"):
+        GCCA().fit([mixed, views[1]])
+
+
+@pytest.mark.parametrize("given", ["views.csv", pl.LazyFrame({"a": [1.0]}), {}.values()])
+def test_what_is_not_a_table(given):
+    with pytest.raises(TypeError, match="not a table"):
+        GCCA().fit(given)

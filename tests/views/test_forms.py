@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 from benchmarks.simulate import planted
-from subcca import GCCA, Views
+from subcca import GCCA, IntersectionFilter, Views
 from tests.checks import assert_same_scores, canonical_correlations
 
 
@@ -155,3 +155,29 @@ def test_views_are_indexed_by_row(frames, views):
     for rows in ([5, 2], slice(3, 9), table[:, 0] > 0, (np.array([1, 1]), Ellipsis)):
         np.testing.assert_array_equal(container[rows], table[rows])
     assert container[7].index.tolist() == ["s7"]
+
+
+def test_integer_keys_are_names_too(views):
+    x, y = views[1], views[2][:, :5]
+    for fitted, given in [
+        ({0: x, 1: y}, {1: y, 0: x}),
+        ({1: y, 0: x}, {0: x, 1: y}),
+        ([x, y], {1: y, 0: x}),
+    ]:
+        model = GCCA(1).fit(fitted)
+        expected = GCCA(1).fit_transform([x, y])[0]
+        assert_same_scores([model.transform(given)[0]], [expected])
+
+
+def test_labelled_parameters_are_read_by_label(frames):
+    shrinkage = pd.Series({"scan": 0.3, "gene": 0.1, "lipid": 0.2})
+    ranks = pd.DataFrame([[0, 3, 2], [3, 0, 1], [2, 1, 0]], shrinkage.index, shrinkage.index)
+    model = IntersectionFilter(1, shrinkage=shrinkage, pairwise_ranks=ranks).fit(frames)
+    assert model.shrinkage_.tolist() == [0.1, 0.2, 0.3]
+    assert model.pairwise_ranks_.tolist() == [[0, 1, 3], [1, 0, 2], [3, 2, 0]]
+
+
+def test_columns_by_label_slice_mask_or_negative_position(frames, views):
+    split = {"a": slice(None, "gene3"), "b": np.isin(range(15), range(4, 9)), "c": range(-6, 0)}
+    scores = GCCA(views=split).fit_transform(pd.concat(frames.values(), axis=1))
+    assert_same_scores([scores], [np.hstack(GCCA().fit_transform(views))])
