@@ -1,6 +1,9 @@
 """Rows with a known truth, for the benchmarks and the tests."""
 
 import numpy as np
+from scipy import stats
+
+from subcca import GCCA, IntersectionFilter, Moments, datasets, metrics
 
 KINDS = ("gaussian", "t6", "lognormal", "counts")
 
@@ -40,3 +43,39 @@ def joint_under_pairs(rng, kind="gaussian"):
     views, directions = planted(rng, 5000, (10, 10, 10), (0.8, 0.8, 3, 3, 3), kind, seen_by)
     covariances = [np.eye(10) + (d * [0.64, 0.64, 9, 9]) @ d.T for d in directions]
     return views, [d[:, :2] for d in directions], covariances
+
+
+def gaussian_moments(rng, population, n):
+    """The moments of ``n`` Gaussian rows, drawn from their Wishart law at a cost free of ``n``."""
+    covariance = population.moments.covariance
+    sample = stats.wishart.rvs(n - 1, covariance, random_state=rng) / (n - 1)
+    return Moments.from_covariance(sample, population.widths, n)
+
+
+def mean_loss(rng, population, n, k, fit, runs, draw=gaussian_moments):
+    """The first view's mean sum of squared sines; ``fit(draw, k)`` gives that view's weights."""
+    truth, covariance = population.joint[0][:, :k], population.covariances[0]
+    fits = (fit(draw(rng, population, n), k) for _ in range(runs))
+    return k * np.mean([metrics.bayes_loss(weights, truth, covariance) for weights in fits])
+
+
+def plain_gcca(data, k):
+    return GCCA(k, shrinkage=0).fit(data).weights_[0]
+
+
+def plain_filter(data, k, pairwise_ranks=None):
+    model = IntersectionFilter(k, pairwise_ranks=pairwise_ranks or k, shrinkage=0, max_angle=0)
+    return model.fit(data).weights_[0]
+
+
+def nearly_joint(rng, tilt, correlation=0.6, spare=1):
+    """One joint source, and one for each pair; view 0 sees its two ``tilt`` radians apart."""
+    size = np.sqrt(correlation / (1 - correlation))
+    loadings = np.zeros((3, 3 + spare, 4))
+    loadings[:, 0, 0] = size
+    loadings[0, 1:3, 1], loadings[0, 1:3, 2] = (
+        (size, 0),
+        size * np.array([np.cos(tilt), np.sin(tilt)]),
+    )
+    loadings[1, 1, 1] = loadings[2, 1, 2] = loadings[1, 2, 3] = loadings[2, 2, 3] = size
+    return datasets.from_loadings(loadings, random_state=rng)

@@ -1,9 +1,20 @@
 """Multi-view canonical correlation analysis: what several views of the same rows share."""
 
+from subcca import bounds, datasets, hermite, metrics
 from subcca._estimators.gcca import GCCA
 from subcca._estimators.intersection import IntersectionFilter
 from subcca._moments.moments import Moments
 from subcca._spectral.cross_covariance import normalized_cross_covariances
 from subcca._views.container import Views
 
-__all__ = ["GCCA", "IntersectionFilter", "Moments", "Views", "normalized_cross_covariances"]
+__all__ = [
+    "GCCA",
+    "IntersectionFilter",
+    "Moments",
+    "Views",
+    "bounds",
+    "datasets",
+    "hermite",
+    "metrics",
+    "normalized_cross_covariances",
+]

@@ -1,9 +1,12 @@
 """Each page's Python blocks run in order, and print what their whole-line comments say."""
 
 import re
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
+
+import subcca
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -29,7 +32,19 @@ def test_links_lead_to_files_and_headings():
             assert path.exists(), (page.name, target)
             if anchor:
                 headings = re.findall(r"^#+ (.*)$", path.read_text(), re.MULTILINE)
-                assert anchor in [h.lower().replace(" ", "-") for h in headings], (
+                assert anchor in [
+                    re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings
+                ], (
                     page.name,
                     target,
                 )
+
+
+def test_the_index_of_the_papers_names_real_functions_and_tests():
+    page = (ROOT / "docs" / "papers.md").read_text()
+    source = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    rows = re.findall(r"^\| .* \| (`.*`) \| `(test_\w+)` \|$", page, re.MULTILINE)
+    assert len(rows) > 25
+    for functions, test in rows:
+        assert f"def {test}(" in source
+        assert all(map(callable, (attrgetter(f)(subcca) for f in re.findall("`(.*?)`", functions))))

@@ -1,0 +1,192 @@
+"""MV's generative model (Eq. 1), its exact truth, and samples from it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count, permutations
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import linalg
+
+from subcca import metrics
+from subcca._moments.moments import Moments, from_root
+from subcca._runtime.arguments import whole
+from subcca._runtime.kernels import Array
+from subcca._runtime.memory import require_memory
+from subcca._views.container import Views
+from subcca._views.layout import spans
+from subcca.datasets._mixing import Mixing
+from subcca.hermite import Prior
+
+RandomState = int | np.random.Generator | None
+Pairs = dict[tuple[int, int], Array]
+
+_NEGLIGIBLE = 1e-10
+# Moments need a count. At this one, sampling error is far below any correlation of interest.
+_POPULATION_ROWS = 10**15
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Population:
+    """Views ``x_i = g_i(s_i)`` of sources ``s_i = A_i c + e_i``; ``c`` and ``e_i`` are standard.
+
+    ``loadings`` are the ``A_i`` and ``mixings`` the ``g_i``. Covariances, moments and weights
+    describe the observed columns under linear mixing, and the sources under nonlinear mixing.
+    """
+
+    loadings: list[Array]
+    mixings: list[Mixing]
+    prior: Prior
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return tuple(len(loading) for loading in self.loadings)
+
+    @cached_property
+    def moments(self) -> Moments:
+        """The exact moments, with n = 1e15."""
+        maps = linalg.block_diag(*self._linear_maps)
+        rows = np.vstack([np.zeros(len(maps)), np.vstack(self.loadings).T @ maps, maps])
+        return from_root(Views([rows[:, span] for span in spans(self.widths)]), _POPULATION_ROWS)
+
+    @cached_property
+    def covariances(self) -> list[Array]:
+        """Each view's covariance."""
+        return [m.T @ (m + a @ (a.T @ m)) for a, m in zip(self.loadings, self._linear_maps)]
+
+    @property
+    def correlations(self) -> Pairs:
+        """Under ``(i, j)``, the pair's positive canonical correlations, descending."""
+        return {pair: values for pair, (_, values) in self._pairs.items()}
+
+    @property
+    def pairwise(self) -> Pairs:
+        """Under ``(i, j)``, view i's canonical weights with view j (MV's ``U_i|j``), in order."""
+        return {(i, j): self._weights(i, basis) for (i, j), (basis, _) in self._pairs.items()}
+
+    @cached_property
+    def joint(self) -> list[Array]:
+        """Weights that span the intersection of each view's pairwise subspaces, strongest first."""
+        return [self._weights(i, basis) for i, (basis, _) in enumerate(self._intersections)]
+
+    @property
+    def eigengaps(self) -> Array:
+        """MV's ``Gamma`` for each view."""
+        return np.array([gap for _, gap in self._intersections])
+
+    def sample(self, n: int, random_state: RandomState = None) -> "Sample":
+        """``n`` independent rows."""
+        n, rng = int(whole("n", n)), np.random.default_rng(random_state)
+        require_memory(4 * n * sum(self.widths), f"A sample of {n:,} rows", "Use stream.")
+        shared = self.prior.sample((n, self.loadings[0].shape[1]), rng)
+        sources = [shared @ a.T + self.prior.sample((n, len(a)), rng) for a in self.loadings]
+        return Sample([mix(s) for mix, s in zip(self.mixings, sources)], sources, shared, self)
+
+    def stream(self, batch_size: int, random_state: RandomState = None) -> Iterator["Sample"]:
+        """Fresh samples of ``batch_size`` rows, without end."""
+        size, rng = int(whole("batch_size", batch_size)), np.random.default_rng(random_state)
+        return (self.sample(size, rng) for _ in count())
+
+    def angles(self, weights: Sequence[ArrayLike], n_components: int | None = None) -> Array:
+        """Each view's exact largest angle, in degrees, from its joint subspace to these weights.
+
+        ``n_components`` keeps only the strongest joint directions. The angle is 90 where the
+        weights have fewer columns than the truth, and 0 where the truth has none.
+        """
+        if not all(mixing.is_linear for mixing in self.mixings):
+            raise ValueError(
+                "Under nonlinear mixing no weights on the views are right. Score on new rows: "
+                "sample.angles(model.transform(sample.views))."
+            )
+        return _largest_angles(weights, self.joint, self.covariances, n_components)
+
+    def __repr__(self) -> str:
+        ranks = tuple(weights.shape[1] for weights in self.joint)
+        return f"Population(widths={self.widths}, joint ranks={ranks}, prior={self.prior})"
+
+    @cached_property
+    def _linear_maps(self) -> list[Array]:
+        return [m.layers[0] if m.is_linear else np.eye(len(m.layers[0])) for m in self.mixings]
+
+    @cached_property
+    def _whiteners(self) -> list[Array]:
+        return [source_whitener(loading) for loading in self.loadings]
+
+    def _weights(self, view: int, basis: Array) -> Array:
+        return np.linalg.solve(self._linear_maps[view], self._whiteners[view] @ basis)
+
+    @cached_property
+    def _pairs(self) -> dict[tuple[int, int], tuple[Array, Array]]:
+        """The left singular vectors and values of each ``R_ij`` (MV, Eq. 4)."""
+        whitened = [w @ a for w, a in zip(self._whiteners, self.loadings)]
+        pairs = {}
+        for i, j in permutations(range(len(whitened)), 2):
+            if i < j:
+                left, values, right = np.linalg.svd(
+                    whitened[i] @ whitened[j].T, full_matrices=False
+                )
+                rank = np.count_nonzero(values > _NEGLIGIBLE)
+                pairs[i, j] = left[:, :rank], values[:rank]
+                pairs[j, i] = right[:rank].T, values[:rank]
+        return pairs
+
+    @cached_property
+    def _intersections(self) -> list[tuple[Array, float]]:
+        """Each view's joint basis, as the null space of the complementary projectors, and gap."""
+        found = []
+        for view, width in enumerate(self.widths):
+            pairs = [pair for (i, _), pair in self._pairs.items() if i == view]
+            outside = np.vstack([np.eye(width) - basis @ basis.T for basis, _ in pairs])
+            _, sizes, vectors = np.linalg.svd(outside / np.sqrt(len(pairs)), full_matrices=False)
+            inside = sizes < 1e-7
+            reach = vectors[inside] @ np.hstack([basis * values for basis, values in pairs])
+            turn = np.linalg.svd(reach, full_matrices=False)[0]
+            found.append((vectors[inside].T @ turn, float(sizes[~inside].min(initial=1) ** 2)))
+        return found
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sample:
+    """Rows of a population: the observed ``views``, their ``sources`` and the ``shared`` vector."""
+
+    views: list[Array]
+    sources: list[Array]
+    shared: Array
+    population: Population
+
+    @property
+    def scores(self) -> list[Array]:
+        """Each view's true joint scores."""
+        population = self.population
+        mixings, sides = population.mixings, zip(self.views, self.sources)
+        rows = [view if m.is_linear else source for m, (view, source) in zip(mixings, sides)]
+        return [x @ weights for x, weights in zip(rows, population.joint)]
+
+    def angles(self, scores: Sequence[ArrayLike], n_components: int | None = None) -> Array:
+        """As ``Population.angles``, but from any estimator's scores on these rows."""
+        return _largest_angles(scores, self.scores, [None] * len(self.views), n_components)
+
+    def __repr__(self) -> str:
+        return f"Sample({len(self.shared)} rows of {self.population})"
+
+
+def source_whitener(loading: Array) -> Array:
+    """``(A A' + I)^(-1/2)``."""
+    left, sizes, _ = np.linalg.svd(loading, full_matrices=False)
+    return np.eye(len(loading)) - (left * (1 - 1 / np.hypot(1, sizes))) @ left.T
+
+
+def _largest_angles(
+    estimates: Any, truths: list[Array], covariances: Sequence[Array | None], k: int | None
+) -> Array:
+    if not isinstance(estimates, list | tuple) or len(estimates) != len(truths):
+        raise ValueError(f"Pass a list of {len(truths)} arrays, one for each view.")
+    if k is not None and whole("n_components", k) > (rank := min(t.shape[1] for t in truths)):
+        raise ValueError(f"The joint rank is {rank}, so n_components cannot be {k}.")
+    losses = [
+        metrics.non_oracle_loss(estimate, truth[:, :k], covariance)
+        for estimate, truth, covariance in zip(estimates, truths, covariances)
+    ]
+    return np.degrees(np.arcsin(losses))
