@@ -51,7 +51,7 @@ def test_the_deterministic_steps_of_the_chain_hold_at_their_extremes(rng, widths
     root = linalg.sqrtm(np.block([[np.eye(p), R], [R.T, np.eye(d - p)]]))
     turn = stats.ortho_group.rvs(d, random_state=rng)
     S = root @ (turn * (1 + eta * rng.choice([-1, 1], d)) ** 2) @ turn.T @ root
-    left, right = (linalg.inv(linalg.sqrtm(S[s, s])) for s in (slice(p), slice(p, d)))
+    left, right = (linalg.inv(linalg.sqrtm(S[s, s]).real) for s in (slice(p), slice(p, d)))
     estimate = left @ S[:p, p:] @ right
     assert linalg.norm(estimate - R, 2) <= bounds.gaussian_concentration(n, widths)
     angle = metrics.largest_angle(
