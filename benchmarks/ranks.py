@@ -36,19 +36,20 @@ def ranks(cell, kind, run, with_sources):
         return GCCA().fit(views).rank_, IntersectionFilter().fit(views).ranks_.min()
 
 
-def main(runs=300):
-    print("| rows x widths | rows | noise: rank 0 | all found | none extra | filter right |")
-    print("|---|---|---|---|---|---|")
+def main(runs=600):
+    print("| rows x widths | noise gives 0 | GCCA finds all | and no more | the filter is right |")
+    print("|---|---|---|---|---|")
     for cell, (n, widths, strengths) in enumerate(CELLS):
+        k, shares = len(strengths), []
         for kind in KINDS:
             noise, signal = (
                 np.array(Parallel(-1)(delayed(ranks)(cell, kind, r, s) for r in range(count)))
-                for s, count in ((False, runs), (True, runs // 3))
+                for s, count in ((False, runs), (True, runs // 6))
             )
-            k = len(strengths)
-            shares = (noise[:, 0] == 0, signal[:, 0] >= k, signal[:, 0] <= k, signal[:, 1] == k)
-            row = " | ".join(f"{share.mean():.1%}" for share in shares)
-            print(f"| {n:,} x {widths} | {kind} | {row} |", flush=True)
+            hits = (noise[:, 0] == 0, signal[:, 0] >= k, signal[:, 0] <= k, signal[:, 1] == k)
+            shares.append([100 * hit.mean() for hit in hits])
+        row = " | ".join(", ".join(f"{share:.3g}" for share in kinds) for kinds in zip(*shares))
+        print(f"| {n:,} x {widths} | {row} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def eigengap_panel(ax, rng, n=10**10):
     weakest = [[p.correlations[0, j][-1] for j in (1, 2)] for p in populations]
     sines = bounds.subspace(n, 4, weakest, 3)
     ax.plot(gaps, bounds.gaussian_intersection(n, (4, 4, 4), weakest, gaps), ":", color="C3")
-    ax.plot(gaps, bounds.intersection(sines, gaps), ":", color="C4")
+    ax.plot(gaps, bounds.davis_kahan(sines.max(axis=1), gaps), ":", color="C4")
     ax.plot(gaps, measured, **DOTS)
     ax.set(xscale="log", yscale="log", xlabel="intersection eigengap Γ", ylabel="sine of the error")
     ax.set_title("The filter: n = 1e10, three views of 4")

@@ -32,7 +32,8 @@ def principal_angles(
     Their cosines are the canonical correlations between the two sets of scores (ML, "Measuring
     Subspace Distance by Principal Angles"). With unequal dimensions there are as many as the
     smaller. A column of the estimate that is constant or depends on the others recovers nothing,
-    and counts as 90. Small angles come from sines, so they are accurate to about 1e-13 degrees.
+    and counts as 90 unless a spare column makes up for it. Small angles come from sines, so they
+    are accurate to about 1e-13 degrees.
     """
     angles, columns = _angles_of_truth(estimate, truth, covariance)
     return np.degrees(angles[max(len(angles) - columns, 0) :])
@@ -113,9 +114,9 @@ def _angles_of_truth(
             f"estimate has {len(a)} rows and truth has {len(b)}{given}. Pass scores on the same "
             "rows, or weights on the columns of one covariance."
         )
-    if root is None and len(a) <= max(a.shape[1], b.shape[1]) + 1:
+    if root is None and len(a) <= a.shape[1] + b.shape[1]:
         raise ValueError(
-            f"Scores on only {len(a)} rows fill their space, so any angle would be 0. Pass more "
+            f"Scores on only {len(a)} rows must overlap, whatever they are. Pass more "
             "rows; if these are weights, pass their covariance."
         )
     found, wanted = (_basis(x, root) for x in (a, b))
@@ -138,6 +139,8 @@ def _basis(columns: Array, root: Array | None) -> Array:
         vectors -= vectors.mean(axis=0)
     else:
         vectors = root @ columns
+        rounding = 1e-13 * (np.abs(root) @ np.abs(columns)).max(axis=0, initial=0)
+        vectors *= np.abs(vectors).max(axis=0, initial=0) > rounding
     if not vectors.size:
         return np.empty((len(vectors), 0))
     return linalg.orth(vectors * reciprocal(np.abs(vectors).max(axis=0)), rcond=1e-12)

@@ -101,3 +101,7 @@ def test_cca_is_a_sufficient_reduction_for_any_response_of_the_shared_state(rng,
 def test_bad_arguments_are_explained(arguments, message):
     with pytest.raises(ValueError, match=message):
         metrics.principal_angles(*arguments)
+
+
+def test_weights_that_give_a_constant_score_recover_nothing():
+    assert metrics.largest_angle([3, -1], [0, 1], np.outer([0.1, 0.3], [0.1, 0.3])) == 90

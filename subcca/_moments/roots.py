@@ -23,7 +23,7 @@ def covariance_root(matrix: Any) -> Array:
     if covariance.shape[0] != covariance.shape[1]:
         raise ValueError(
             f"The covariance matrix has shape {covariance.shape}, and must be square. "
-            "For rows of data, use Moments.from_views."
+            "If these are rows of data, pass their covariance."
         )
     labels = table.columns or range(table.width)
     if table.index is not None and table.index.is_unique and set(table.index) == set(labels):

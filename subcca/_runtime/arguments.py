@@ -19,7 +19,9 @@ def within(
     try:
         array = np.asarray(values, dtype=np.float64)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{wanted}; got {values!r}.") from error
+        raise ValueError(
+            f"{name} must be a number or one array of numbers; got {values!r:.60}."
+        ) from error
     inside = (array >= low if ends[0] == "[" else array > low) & (
         array <= high if ends[1] == "]" else array < high
     )
@@ -36,10 +38,25 @@ def whole(name: str, values: ArrayLike, low: int = 1) -> Array:
     return array.astype(np.int64)
 
 
+def integer(name: str, value: ArrayLike, low: int = 1, high: float = np.inf) -> int:
+    """One whole number from ``low`` to ``high``."""
+    return int(whole(name, number(name, value, low, high), low))
+
+
+def number(
+    name: str, value: ArrayLike, low: float = 0, high: float = np.inf, ends: str = "[]"
+) -> float:
+    """One number in the interval."""
+    array = within(name, value, low, high, ends)
+    if array.ndim:
+        raise ValueError(f"{name} must be a single number; got {value!r:.60}.")
+    return float(array)
+
+
 def spectrum(correlations: ArrayLike, ends: str = "[]") -> Array:
     """One list of canonical correlations, in the order given."""
     values = np.atleast_1d(within("correlations", correlations, 0, 1, ends))
-    if values.ndim != 1 or not len(values):
+    if values.ndim != 1:
         raise ValueError(f"correlations must be one list of numbers; got shape {values.shape}.")
     return values
 

@@ -18,7 +18,8 @@ def expected_loss(
     To first order, for plain CCA on Gaussian rows, it is the sum over ``j <= k < i <= p1`` of
     ``(1 - l_j^2) (l_j^2 + l_i^2 - 2 l_j^2 l_i^2) / (n (l_j^2 - l_i^2)^2)``, with ``l_i = 0`` past
     the last correlation. It needs ``n gap^2`` well above ``p1 + p2``, and is an approximation,
-    not a bound. It is capped at the largest possible loss, which is what a tie at the cut gives.
+    not a bound. It is capped at the largest possible loss, which is what a tie at the cut gives,
+    and what ``p1 + p2 >= n`` does.
     """
     problem = Problem.of(widths, correlations, n_components)
     squares = problem.correlations**2
@@ -30,7 +31,10 @@ def expected_loss(
         return float(terms.sum() + (unlisted * terms[:, -1].sum() if unlisted > 0 else 0))
 
     totals = np.vectorize(total, otypes=[float])(problem.p1, problem.k)
-    return np.minimum(totals / within("n", n, 1, ends="[)"), problem.free_angles)
+    rows = within("n", n, 1, ends="[)")
+    return np.minimum(
+        quotient(totals, rows * (rows > problem.p1 + problem.p2)), problem.free_angles
+    )
 
 
 def detection_threshold(n: ArrayLike, widths: Sequence[ArrayLike]) -> Values:

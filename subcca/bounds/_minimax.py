@@ -15,6 +15,8 @@ from subcca._runtime.kernels import Array
 from subcca.bounds._perturbation import is_frobenius
 from subcca.bounds._problem import Problem
 
+_SIZE_CONSTANT = 5.0
+
 
 def minimax_upper(
     n: ArrayLike,
@@ -25,7 +27,7 @@ def minimax_upper(
     norm: str = "operator",
     first_constant: ArrayLike = 2.5,
     second_constant: ArrayLike = 1.0,
-    size_constant: ArrayLike = 5.0,
+    size_constant: ArrayLike = _SIZE_CONSTANT,
 ) -> Values:
     """Bound the expected loss of sample CCA on Gaussian rows (ML's upper bound theorem).
 
@@ -64,14 +66,16 @@ def minimax_lower(
     ``k < min(p1, p2)``, it is the trivial 0. The default constant is fitted, not proven.
 
     ML's proof needs ``p1 <= p2``. Otherwise only ``p2 - k`` directions can have a positive
-    ``l_(k+1)``, and ``p2`` then takes the place of ``p1``.
+    ``l_(k+1)``, and the other ``p1 - p2`` count with ``l_(k+1) = 0``.
     """
     is_frobenius(norm)
     problem = Problem.of(widths, correlations, n_components)
     p1, p2, k, spectrum = problem
-    rivals = np.where(spectrum[k] > 0, np.minimum(p1, p2), p1) - k
-    rate = quotient(problem.noise * rivals, within("n", n, 1) * problem.gap**2)
-    bound = within("constant", constant) ** 2 * np.minimum(rate, np.minimum(rivals / k, 1))
+    rows, strong, narrower = within("n", n, 1, ends="[)"), spectrum[k - 1] ** 2, np.minimum(p1, p2)
+    near = quotient(problem.noise * (narrower - k), rows * problem.gap**2)
+    far = quotient((1 - strong) * (p1 - narrower), rows * strong)
+    rate = np.minimum(near, (narrower - k) / k) + np.minimum(far, (p1 - narrower) / k)
+    bound = within("constant", constant) ** 2 * np.minimum(rate, 1)
     return bound * _has_cut(problem)
 
 
@@ -81,19 +85,24 @@ def minimax_sample_size(
     n_components: ArrayLike,
     *,
     constant: ArrayLike = 1.0,
+    size_constant: ArrayLike = _SIZE_CONSTANT,
 ) -> Values:
     """The least ``n`` from which ML's upper and lower bounds have the same rate (its corollary).
 
     Returns ``(p1 + p2) (1 + p2 / p1) / (constant gap^2 (1 - l_k^2) (1 - l_(k+1)^2))``, rounded up.
     It is infinite unless ``p1 >= 2 k``, ``k < p2`` and there is a gap. At the default constant,
     which is a convention, the upper bound's two terms are equal but for their own constants.
-    The lower bound matches only if ``p1 <= p2`` or ``l_(k+1) = 0``.
+    It is at least the upper bound's own ``size_constant * (p1 + p2)``. The bounds never match, and
+    it is infinite too, if ``p1 > p2`` and ``l_(k+1) > 0``.
     """
     problem = Problem.of(widths, correlations, n_components)
-    p1, p2, k, _ = problem
+    p1, p2, k, spectrum = problem
     room = within("constant", constant, ends="()") * problem.gap**2 * problem.noise
-    holds = _has_cut(problem) & (p1 >= 2 * k)
-    return np.ceil(quotient((p1 + p2) * (1 + p2 / p1), room * holds))
+    holds = _has_cut(problem) & (p1 >= 2 * k) & ((p1 <= p2) | (spectrum[k] == 0))
+    return np.ceil(
+        (p1 + p2)
+        * np.maximum(quotient(1 + p2 / p1, room * holds), within("size_constant", size_constant))
+    )
 
 
 def kl_divergence(n: ArrayLike, strong: ArrayLike, weak: ArrayLike, distance: ArrayLike) -> Values:
@@ -106,7 +115,7 @@ def kl_divergence(n: ArrayLike, strong: ArrayLike, weak: ArrayLike, distance: Ar
     """
     a, b = within("strong", strong, 0, 1, "[)"), within("weak", weak, 0, 1, "[)")
     per_row = (a - b) ** 2 * (1 + a * b) / (2 * (1 - a**2) * (1 - b**2))
-    return within("n", n, 1) * per_row * within("distance", distance) ** 2
+    return within("n", n, 1, ends="[)") * per_row * within("distance", distance) ** 2
 
 
 def _has_cut(problem: Problem) -> Array:

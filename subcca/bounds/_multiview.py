@@ -29,6 +29,9 @@ def concentration(
     where each view's true covariance is the identity. It is the trivial 2 unless ``n`` is at least
     ``size_constant * kappa^4 * (width + log(n_views / delta))``. The default constants are proven
     for Gaussian rows only.
+
+    ``width`` is that of the widest view. ``kappa`` is the least K with ``E exp(z^2 / K^2) <= 2``
+    for every unit-variance score z; under no usual convention can it be below ``sqrt(1/2)``.
     """
     rows, complexity = within("n", n, 1), _complexity(width, n_views, delta, kappa)
     bound = within("constant", constant, ends="()") * np.sqrt(complexity / rows)
@@ -80,7 +83,7 @@ def dominance_ratio(correlations: ArrayLike) -> Values:
     Above 1, every linear mode of a Gaussian pair is stronger than every nonlinear one.
     """
     weakest, strongest = _extremes(correlations)
-    return weakest / strongest**2
+    return np.round(weakest / strongest**2, 14)  # a tie such as (0.7, 0.49) must not pass
 
 
 def dominance_gap(correlations: ArrayLike) -> Values:
@@ -89,7 +92,7 @@ def dominance_gap(correlations: ArrayLike) -> Values:
     It is negative where dominance fails, and the bounds that take a gap are then trivial.
     """
     weakest, strongest = _extremes(correlations)
-    return weakest - strongest**2
+    return np.round(weakest - strongest**2, 15)
 
 
 def signal_to_noise(correlations: ArrayLike) -> Values:
@@ -100,7 +103,7 @@ def signal_to_noise(correlations: ArrayLike) -> Values:
 
 def _complexity(width: ArrayLike, n_views: ArrayLike, delta: ArrayLike, kappa: ArrayLike) -> Array:
     log = np.log(whole("n_views", n_views, 2) / within("delta", delta, 0, 1, "()"))
-    return within("kappa", kappa, ends="()") ** 4 * (whole("width", width) + log)
+    return within("kappa", kappa, 0.5**0.5, ends="[)") ** 4 * (whole("width", width) + log)
 
 
 def _extremes(correlations: ArrayLike) -> tuple[Array, Array]:

@@ -46,8 +46,8 @@ def davis_kahan(
     """Bound the sines of the angles between true and perturbed leading eigenspaces.
 
     For symmetric matrices, with ``gap`` the true ``lambda_r - lambda_(r+1)``, the bound is the
-    same ``2 * perturbation / gap`` as ``wedin`` (Davis and Kahan 1970). The factor 2, which MV's
-    Corollary 2 omits, is needed because the gap is the true matrix's alone.
+    same ``2 * perturbation / gap`` as ``wedin`` (Davis and Kahan 1970), in either norm. MV's
+    Corollary 2 omits the 2, which the operator norm needs when the gap is the true matrix's alone.
     """
     return wedin(perturbation, gap, norm=norm, rank=rank)
 

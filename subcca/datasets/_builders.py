@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from subcca import hermite
 from subcca._moments.roots import covariance_root
-from subcca._runtime.arguments import spectrum, whole, within
+from subcca._runtime.arguments import integer, number, spectrum, whole, within
 from subcca._runtime.kernels import Array
 from subcca.datasets import _mixing
 from subcca.datasets._population import Population, RandomState, source_whitener
@@ -49,16 +49,16 @@ def from_loadings(
     random_state : int, Generator or None
         Seeds the population. Its samples take seeds of their own.
     """
-    matrices = [within("loadings", a, -np.inf, ends="()").copy() for a in loadings]
+    matrices = [within("loadings", a, -1e6, 1e6).copy() for a in loadings]
     shapes = [a.shape for a in matrices]
     if len(shapes) < 2 or any(len(s) != 2 or not s[0] or s[1] != shapes[0][-1] for s in shapes):
         raise ValueError(
             f"loadings has shapes {shapes}. Give a matrix for each of at least two views, all "
             "with one column for each shared source."
         )
-    rng, ratio = np.random.default_rng(random_state), within("condition", condition, 1, 1e12)
+    rng, ratio = np.random.default_rng(random_state), number("condition", condition, 1, 1e10)
     makers = {
-        "linear": lambda width: _mixing.linear(rng, width, float(ratio)),
+        "linear": lambda width: _mixing.linear(rng, width, ratio),
         "nonlinear": lambda width: _mixing.nonlinear(rng, width),
         "none": lambda width: _mixing.Mixing([np.eye(width)]),
     }
@@ -85,7 +85,7 @@ def three_views(
     if set(given) != set(_PAIRS):
         raise ValueError(f"spectra needs the keys (0, 1), (0, 2) and (1, 2); got {list(given)}.")
     lists = [spectrum(given[pair], "[)") for pair in _PAIRS]
-    d = max(map(len, lists))
+    d = max(1, *map(len, lists))
     table = np.array([np.pad(values, (0, d - len(values))) for values in lists])
     gains = np.column_stack([_gains(k, table[:, k]) for k in range(d)])
     sizes = whole("widths", d if widths is None else widths)
@@ -112,12 +112,16 @@ def shared_sources(
     direction. Each source has its own direction in a view, and ``Sample.shared`` has them in this
     order. ``options`` are those of ``from_loadings``.
     """
-    sizes = np.atleast_1d(whole("widths", widths))
+    sizes = whole("widths", widths)
+    if sizes.ndim != 1 or not isinstance(sources, Mapping):
+        raise ValueError(
+            "Give a width for each view, and sources as a dict such as {(0, 1): [0.5]}."
+        )
     gains = np.zeros((len(sizes), 0))
     for seen_by, correlations in sources.items():
-        seen = whole(
-            "A view in sources", within("A view in sources", seen_by, 0, len(sizes) - 1), 0
-        )
+        seen = [integer("A view in sources", i, 0, len(sizes) - 1) for i in np.atleast_1d(seen_by)]
+        if not 0 < len(set(seen)) == len(seen):
+            raise ValueError(f"sources has the key {seen_by}. List each view that sees them once.")
         sees = np.isin(np.arange(len(sizes)), seen)
         gains = np.hstack([gains, np.outer(sees, np.sqrt(spectrum(correlations, "[)")))])
     rng = np.random.default_rng(random_state)
@@ -139,7 +143,7 @@ def two_views(
     if not np.iterable(covariances) or len(covariances) != 2:
         raise ValueError("covariances must be a pair, each a matrix or a width.")
     roots = [
-        np.eye(int(whole("A width", given))) if np.ndim(given) == 0 else covariance_root(given)
+        np.eye(integer("A width", given)) if not np.iterable(given) else covariance_root(given)
         for given in covariances
     ]
     for view, root in enumerate(roots):

@@ -12,7 +12,7 @@ from scipy import linalg
 
 from subcca import metrics
 from subcca._moments.moments import Moments, from_root
-from subcca._runtime.arguments import whole
+from subcca._runtime.arguments import integer
 from subcca._runtime.kernels import Array
 from subcca._runtime.memory import require_memory
 from subcca._views.container import Views
@@ -69,16 +69,16 @@ class Population:
     @cached_property
     def joint(self) -> list[Array]:
         """Weights that span the intersection of each view's pairwise subspaces, strongest first."""
-        return [self._weights(i, basis) for i, (basis, _) in enumerate(self._intersections)]
+        return [self._weights(i, basis) for i, (basis, _, _) in enumerate(self._intersections)]
 
     @property
     def eigengaps(self) -> Array:
         """MV's ``Gamma`` for each view."""
-        return np.array([gap for _, gap in self._intersections])
+        return np.array([gap for _, _, gap in self._intersections])
 
     def sample(self, n: int, random_state: RandomState = None) -> "Sample":
         """``n`` independent rows."""
-        n, rng = int(whole("n", n)), np.random.default_rng(random_state)
+        n, rng = integer("n", n), np.random.default_rng(random_state)
         require_memory(4 * n * sum(self.widths), f"A sample of {n:,} rows", "Use stream.")
         shared = self.prior.sample((n, self.loadings[0].shape[1]), rng)
         sources = [shared @ a.T + self.prior.sample((n, len(a)), rng) for a in self.loadings]
@@ -86,21 +86,49 @@ class Population:
 
     def stream(self, batch_size: int, random_state: RandomState = None) -> Iterator["Sample"]:
         """Fresh samples of ``batch_size`` rows, without end."""
-        size, rng = int(whole("batch_size", batch_size)), np.random.default_rng(random_state)
+        size, rng = integer("batch_size", batch_size), np.random.default_rng(random_state)
         return (self.sample(size, rng) for _ in count())
 
     def angles(self, weights: Sequence[ArrayLike], n_components: int | None = None) -> Array:
         """Each view's exact largest angle, in degrees, from its joint subspace to these weights.
 
         ``n_components`` keeps only the strongest joint directions. The angle is 90 where the
-        weights have fewer columns than the truth, and 0 where the truth has none.
+        weights have fewer columns than the truth, and 0 where the truth has none. Spare columns
+        cost nothing.
         """
         if not all(mixing.is_linear for mixing in self.mixings):
             raise ValueError(
                 "Under nonlinear mixing no weights on the views are right. Score on new rows: "
                 "sample.angles(model.transform(sample.views))."
             )
-        return _largest_angles(weights, self.joint, self.covariances, n_components)
+        # In whitened sources, where no covariance squares the mixing's condition number.
+        given = _one_for_each(weights, self.widths, "weights")
+        maps = [np.linalg.solve(w, m) for w, m in zip(self._whiteners, self._linear_maps)]
+        estimates = [m @ w for m, w in zip(maps, given)]
+        truths = [basis[:, : self._cut(n_components)] for basis, _, _ in self._intersections]
+        return _largest_angles(estimates, truths, [np.eye(width) for width in self.widths])
+
+    def _cut(self, n_components: int | None) -> int | None:
+        """``n_components``, if that many strongest joint directions are the same in every view."""
+        if n_components is None:
+            return None
+        bases, strengths, _ = zip(*self._intersections)
+        k = integer("n_components", n_components, 1, min(map(len, strengths)))
+        tied = any(s[k - 1] - s[k:].max(initial=0) < 1e-9 for s in strengths)
+        crossed = any(
+            np.abs(bases[i][:, :k].T @ (left * t) @ self._pairs[j, i][0].T @ bases[j][:, k:]).max(
+                initial=0
+            )
+            > 1e-9
+            for (i, j), (left, t) in self._pairs.items()
+        )
+        if tied or crossed:
+            raise ValueError(
+                f"The {k} strongest joint directions are not defined: "
+                f"{'they tie with the next' if tied else 'the views rank them differently'}. "
+                "Leave n_components out, or use metrics.principal_angles with the whole truth."
+            )
+        return k
 
     def __repr__(self) -> str:
         ranks = tuple(weights.shape[1] for weights in self.joint)
@@ -128,13 +156,13 @@ class Population:
                     whitened[i] @ whitened[j].T, full_matrices=False
                 )
                 rank = np.count_nonzero(values > _NEGLIGIBLE)
-                pairs[i, j] = left[:, :rank], values[:rank]
-                pairs[j, i] = right[:rank].T, values[:rank]
+                pairs[i, j] = left[:, :rank], values[:rank].clip(0, 1)
+                pairs[j, i] = right[:rank].T, values[:rank].clip(0, 1)
         return pairs
 
     @cached_property
-    def _intersections(self) -> list[tuple[Array, float]]:
-        """Each view's joint basis, as the null space of the complementary projectors, and gap."""
+    def _intersections(self) -> list[tuple[Array, Array, float]]:
+        """Each view's joint basis, its columns' strengths, and the eigengap."""
         found = []
         for view, width in enumerate(self.widths):
             pairs = [pair for (i, _), pair in self._pairs.items() if i == view]
@@ -142,8 +170,10 @@ class Population:
             _, sizes, vectors = np.linalg.svd(outside / np.sqrt(len(pairs)), full_matrices=False)
             inside = sizes < 1e-7
             reach = vectors[inside] @ np.hstack([basis * values for basis, values in pairs])
-            turn = np.linalg.svd(reach, full_matrices=False)[0]
-            found.append((vectors[inside].T @ turn, float(sizes[~inside].min(initial=1) ** 2)))
+            turn, strengths, _ = np.linalg.svd(reach, full_matrices=False)
+            found.append(
+                (vectors[inside].T @ turn, strengths, float(sizes[~inside].min(initial=1) ** 2))
+            )
         return found
 
 
@@ -166,7 +196,9 @@ class Sample:
 
     def angles(self, scores: Sequence[ArrayLike], n_components: int | None = None) -> Array:
         """As ``Population.angles``, but from any estimator's scores on these rows."""
-        return _largest_angles(scores, self.scores, [None] * len(self.views), n_components)
+        given = _one_for_each(scores, [len(view) for view in self.views], "scores")
+        truths = [true[:, : self.population._cut(n_components)] for true in self.scores]
+        return _largest_angles(given, truths, [None] * len(truths))
 
     def __repr__(self) -> str:
         return f"Sample({len(self.shared)} rows of {self.population})"
@@ -178,15 +210,14 @@ def source_whitener(loading: Array) -> Array:
     return np.eye(len(loading)) - (left * (1 - 1 / np.hypot(1, sizes))) @ left.T
 
 
+def _one_for_each(given: Any, heights: Sequence[int], name: str) -> list[Array]:
+    arrays = [np.asarray(item) for item in given] if isinstance(given, list | tuple) else []
+    if [array.shape[:1] for array in arrays] != [(height,) for height in heights]:
+        raise ValueError(f"{name} must be a list of one array for each view, with {heights} rows.")
+    return arrays
+
+
 def _largest_angles(
-    estimates: Any, truths: list[Array], covariances: Sequence[Array | None], k: int | None
+    estimates: list[Array], truths: list[Array], covariances: Sequence[Array | None]
 ) -> Array:
-    if not isinstance(estimates, list | tuple) or len(estimates) != len(truths):
-        raise ValueError(f"Pass a list of {len(truths)} arrays, one for each view.")
-    if k is not None and whole("n_components", k) > (rank := min(t.shape[1] for t in truths)):
-        raise ValueError(f"The joint rank is {rank}, so n_components cannot be {k}.")
-    losses = [
-        metrics.non_oracle_loss(estimate, truth[:, :k], covariance)
-        for estimate, truth, covariance in zip(estimates, truths, covariances)
-    ]
-    return np.degrees(np.arcsin(losses))
+    return np.degrees(np.arcsin(list(map(metrics.non_oracle_loss, estimates, truths, covariances))))

@@ -25,6 +25,8 @@ def multivariate(u: ArrayLike, degrees: ArrayLike, prior: Prior = _GAUSSIAN) -> 
     length r, or a table of them; the result then has one for each along its last axis. They are
     orthonormal when the coordinates are independent draws from ``prior``.
     """
+    if not isinstance(prior, Prior):
+        raise TypeError(f"prior must be an object such as hermite.Gamma(); got {prior!r}.")
     points, orders = np.atleast_1d(u), np.atleast_1d(whole("degrees", degrees, 0))
     _check_coordinates(orders.shape[-1], "degrees", points)
     product = np.ones(points.shape[:-1] + orders.shape[:-1])

@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import ArrayLike
 
-from subcca._runtime.arguments import quotient, spectrum, whole, within
+from subcca._runtime.arguments import integer, quotient, spectrum, within
 from subcca._runtime.kernels import Array
 
 _MOST_MODES = 200_000
@@ -31,8 +31,7 @@ def strongest_modes(correlations: ArrayLike, count: int) -> Modes:
     tie, the higher degree comes first. The work grows with ``count`` alone; at most 200,000.
     """
     t = spectrum(correlations, "[)")
-    number = int(whole("count", within("count", count, 0, _MOST_MODES), 0))
-    found = list(islice(_in_order(t), number))
+    found = [mode for _, mode in islice(_in_order(t), integer("count", count, 0, _MOST_MODES))]
     degrees = np.zeros((len(found), len(t)), dtype=int)
     for row, mode in zip(degrees, found):
         for k, power in mode:
@@ -44,11 +43,14 @@ def missed_linear_modes(correlations: ArrayLike, width: int) -> Array:
     """The positions of the positive correlations whose sources this width does not recover.
 
     Their linear modes are not among ``strongest_modes(correlations, width)``. One that only ties
-    with a nonlinear mode at the cut is not identified, and is listed.
+    with the first mode past the cut is not identified, and is listed.
     """
     t = spectrum(correlations, "[)")
-    taken = _linear_places(t, int(whole("width", width, 0)))
-    return np.array([k for k in np.flatnonzero(t) if k not in taken], dtype=int)
+    cut = integer("width", width, 0)
+    places = _linear_places(t, cut + 1)
+    beyond = max((cost for place, cost in places.values() if place > cut), default=np.inf)
+    taken = [k for k, (_, cost) in places.items() if cost < beyond]
+    return np.setdiff1d(np.flatnonzero(t), taken).astype(int)
 
 
 def width_needed(correlations: ArrayLike) -> int:
@@ -56,7 +58,8 @@ def width_needed(correlations: ArrayLike) -> int:
 
     It equals the number of positive correlations exactly when MV's Assumption 2 holds.
     """
-    return max(_linear_places(spectrum(correlations, "[)"), _MOST_MODES + 1).values(), default=0)
+    places = _linear_places(spectrum(correlations, "[)"), _MOST_MODES + 1)
+    return max((place for place, _ in places.values()), default=0)
 
 
 def lancaster_dominance(coefficients: ArrayLike) -> float:
@@ -73,28 +76,28 @@ def lancaster_dominance(coefficients: ArrayLike) -> float:
         raise ValueError("coefficients has no linear mode: the second column is all 0.")
     linear = np.sort(table[table[:, 1] > 0, 1])
     mixed = linear[-1] * linear[-2] if len(linear) > 1 else 0
-    return float(quotient(linear[0], table[:, 2:].max(initial=mixed)))
+    return round(float(quotient(linear[0], table[:, 2:].max(initial=mixed))), 14)
 
 
-def _linear_places(t: Array, width: int) -> dict[int, int]:
-    """The rank, from 1, of each linear mode that is among the first ``width``."""
-    places: dict[int, int] = {}
+def _linear_places(t: Array, width: int) -> dict[int, tuple[int, float]]:
+    """The rank, from 1, and the cost of each linear mode among the first ``width``."""
+    places: dict[int, tuple[int, float]] = {}
     total = np.count_nonzero(t)
-    for place, mode in enumerate(islice(_in_order(t), width), 1):
+    for place, (cost, mode) in enumerate(islice(_in_order(t), width), 1):
         if place > _MOST_MODES:
             raise ValueError(
                 f"More than {_MOST_MODES:,} modes are stronger than the weakest correlation, "
                 f"{t[t > 0].min():g}. No representation of practical width recovers it: drop it."
             )
         if len(mode) == 1 and mode[0][1] == 1:
-            places[mode[0][0]] = place
+            places[mode[0][0]] = place, cost
             if len(places) == total:
                 break
     return places
 
 
-def _in_order(t: Array) -> Iterator[list[tuple[int, int]]]:
-    """Every mode as (coordinate, power) pairs, by best-first search.
+def _in_order(t: Array) -> Iterator[tuple[float, list[tuple[int, int]]]]:
+    """Every mode's cost, ``-log(strength)``, and (coordinate, power) pairs, best first.
 
     With coordinates sorted, a mode is a product that ends in its weakest factor. Its successors
     repeat that factor or exchange it for the next, so each mode is reached once.
@@ -111,8 +114,8 @@ def _in_order(t: Array) -> Iterator[list[tuple[int, int]]]:
     if order:
         push((0, 1))
     while heap:
-        mode = heapq.heappop(heap)[2]
-        yield [(order[at], power) for at, power in mode]
+        cost, _, mode = heapq.heappop(heap)
+        yield cost, [(order[at], power) for at, power in mode]
         *head, (last, power) = mode
         push(*head, (last, power + 1))
         if last + 1 < len(order):

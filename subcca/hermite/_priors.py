@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from subcca._runtime.arguments import whole, within
+from subcca._runtime.arguments import integer, number, whole, within
 from subcca._runtime.kernels import Array
 
 Shape = int | tuple[int, ...]
+
+_ALWAYS_ACCURATE = 4  # the degree up to which checking is not worth its cost
 
 
 class Prior(ABC):
@@ -23,7 +25,8 @@ class Prior(ABC):
 
     def sample(self, size: Shape, random_state: int | np.random.Generator | None = None) -> Array:
         """Independent standardized draws."""
-        return self.standardize(self._draw(np.random.default_rng(random_state), size))
+        shape = tuple(whole("size", np.atleast_1d(size), 0).tolist())
+        return self.standardize(self._draw(np.random.default_rng(random_state), shape))
 
     def standardize(self, raw: ArrayLike) -> Array:
         """``(raw - mean) / deviation``, for raw values such as counts."""
@@ -36,6 +39,17 @@ class Prior(ABC):
         They lie along a new last axis; ``psi_0 = 1`` and ``psi_1 = x`` (MV, Assumption 5).
         """
         points, top = within("x", x, -np.inf, ends="()"), self._degree(degree)
+        values = self._evaluate(points, top)
+        if top > _ALWAYS_ACCURATE:
+            drift = np.abs(self._evaluate(points + 4 * np.spacing(points), top) - values)
+            if (lost := ~(drift <= 1e-6 * np.maximum(np.abs(values), 1))).any():
+                raise ValueError(
+                    f"From degree {np.nonzero(lost)[-1].min()}, the polynomials of {self} at these "
+                    "points depend on the last digit of x. Ask for a lower degree."
+                )
+        return values
+
+    def _evaluate(self, points: Array, top: int) -> Array:
         centres, squares = self._recurrence(np.arange(max(top, 1) + 1))
         centres, steps = (centres - centres[0]) / np.sqrt(squares[1]), np.sqrt(squares / squares[1])
         values = np.ones((top + 1, *points.shape))
@@ -54,7 +68,7 @@ class Prior(ABC):
         return self._coefficients(t, np.arange(self._degree(degree) + 1))
 
     def _degree(self, degree: int) -> int:
-        return int(whole("degree", within("degree", degree, 0, self.max_degree), 0))
+        return integer("degree", degree, 0, self.max_degree)
 
     @abstractmethod
     def _draw(self, rng: np.random.Generator, size: Shape) -> Array: ...
@@ -85,7 +99,7 @@ class Poisson(Prior):
     rate: float = 4.0
 
     def __post_init__(self) -> None:
-        within("rate", self.rate, ends="()")
+        number("rate", self.rate, ends="()")
 
     def _draw(self, rng: np.random.Generator, size: Shape) -> Array:
         return rng.poisson(self.rate, size)
@@ -101,7 +115,7 @@ class Gamma(Prior):
     shape: float = 4.0
 
     def __post_init__(self) -> None:
-        within("shape", self.shape, ends="()")
+        number("shape", self.shape, ends="()")
 
     def _draw(self, rng: np.random.Generator, size: Shape) -> Array:
         return rng.standard_gamma(self.shape, size)
@@ -121,8 +135,8 @@ class NegativeBinomial(Prior):
     probability: float = 0.5
 
     def __post_init__(self) -> None:
-        within("successes", self.successes, ends="()")
-        within("probability", self.probability, 0, 1, "()")
+        number("successes", self.successes, ends="()")
+        number("probability", self.probability, 0, 1, "()")
 
     def _draw(self, rng: np.random.Generator, size: Shape) -> Array:
         return rng.negative_binomial(self.successes, self.probability, size)
@@ -143,8 +157,8 @@ class Binomial(Prior):
     probability: float = 0.3
 
     def __post_init__(self) -> None:
-        whole("trials", self.trials)
-        within("probability", self.probability, 0, 1, "()")
+        integer("trials", self.trials)
+        number("probability", self.probability, 0, 1, "()")
 
     @property
     def max_degree(self) -> float:
@@ -173,9 +187,9 @@ class Hypergeometric(Prior):
     draws: int = 40
 
     def __post_init__(self) -> None:
-        most = int(whole("items", self.items, 2)) - 1
-        whole("marked", within("marked", self.marked, 1, most))
-        whole("draws", within("draws", self.draws, 1, most))
+        most = integer("items", self.items, 2) - 1
+        integer("marked", self.marked, 1, most)
+        integer("draws", self.draws, 1, most)
 
     @property
     def max_degree(self) -> float:

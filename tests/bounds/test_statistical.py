@@ -194,6 +194,8 @@ def test_failed_conditions_give_trivial_bounds():
         bounds.minimax_upper(20, *fine, norm="frobenius", first_constant=0, second_constant=0) == 2
     )
     assert bounds.minimax_lower(1e3, *tie) == 0
+    assert bounds.expected_loss(16, *fine) == 1
+    assert bounds.minimax_sample_size((100, 2), [0.8, 0.79], 1) == np.inf
     assert bounds.minimax_sample_size((3, 8), [0.5, 0.2], 2) == np.inf
     assert bounds.detection_threshold([10, 16], (8, 8)).tolist() == [1, 1]
     assert bounds.limiting_correlation(10, (8, 8), 0) == 1

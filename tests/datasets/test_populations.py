@@ -185,3 +185,21 @@ def test_a_source_for_one_pair_only():
 def test_infeasible_populations_are_refused_with_the_reason(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("spectra", "message"),
+    [([0.8, 0.8], "tie"), ({(0, 1): [0.8, 0.5], (0, 2): [0.6, 0.55], (1, 2): [0.55, 0.8]}, "rank")],
+)
+def test_strongest_directions_that_are_not_defined_are_refused(spectra, message):
+    population = datasets.three_views(spectra, 4, random_state=0)
+    with pytest.raises(ValueError, match=message):
+        population.angles(population.joint, 1)
+
+
+def test_exact_angles_survive_an_ill_conditioned_mixing():
+    found = []
+    for condition in (1, 1e9):
+        population = datasets.three_views([0.8, 0.5], 4, condition=condition, random_state=0)
+        found.append(population.angles(GCCA(2).fit(population.sample(500, 1).views).weights_))
+    np.testing.assert_allclose(*found, atol=1e-3)

@@ -29,7 +29,7 @@ def test_dominance_is_exactly_when_no_spare_width_is_needed(t):
     width, ratio = hermite.width_needed(t), bounds.dominance_ratio(t)
     assert (width == len(t)) == (ratio > 1 + 1e-10)
     assert not len(hermite.missed_linear_modes(t, width))
-    assert t[hermite.missed_linear_modes(t, width - 1)] == pytest.approx([t.min()])
+    assert t[hermite.missed_linear_modes(t, width - 1)].max() == pytest.approx(t.min())
     assert hermite.lancaster_dominance(hermite.Gaussian().coefficients(t, 3)) == pytest.approx(
         ratio
     )
@@ -37,6 +37,8 @@ def test_dominance_is_exactly_when_no_spare_width_is_needed(t):
 
 def test_a_tie_with_a_square_is_a_miss_and_zeros_have_no_modes():
     assert hermite.missed_linear_modes([0.49, 0, 0.7], 2).tolist() == [0]
+    assert hermite.missed_linear_modes([0.5, 0.5, 0.6], 2).tolist() == [0, 1]
+    assert bounds.dominance_ratio([0.7, 0.49]) == 1
     assert hermite.strongest_modes([0.0], 3).degrees.shape == (0, 1)
 
 

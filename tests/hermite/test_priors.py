@@ -98,6 +98,8 @@ def test_dominance_depends_on_the_prior():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
+        (lambda: hermite.Poisson(0.1).polynomials(-(0.1**0.5), 20), "last digit"),
+        (lambda: hermite.Poisson([1, 2]), "single number"),
         (lambda: hermite.Poisson(0), "rate must be in"),
         (lambda: hermite.Hypergeometric(10, 10, 3), "marked must be in"),
         (lambda: hermite.Binomial(3).polynomials(0, 4), r"degree must be in \[0, 3\]"),
