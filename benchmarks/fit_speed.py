@@ -35,6 +35,7 @@ OTHERS = [
     (400_000, (6, 90), 2),
     (3000, (700, 400), 2),
     (120, (8000, 300), 2),
+    (300_000, (20, 30, 40), 2, "t6"),
 ]
 
 
@@ -85,13 +86,14 @@ def extra_memory(call):
     return peak
 
 
-def measure(n, widths, target):
+def measure(n, widths, target, kind="gaussian"):
     if n == "mfeat":
         label, views = n, real_data.read(n)
     else:
         label = f"{n:,} x {widths if len(widths) < 9 else f'{len(widths)} views of {widths[0]}'}"
         strengths = np.linspace(2, 1.2, K) * (1 + 3 * np.sqrt(sum(widths) / n))
-        views, _ = planted(np.random.default_rng(0), n, widths, strengths)
+        views, _ = planted(np.random.default_rng(0), n, widths, strengths, kind)
+        label += "" if kind == "gaussian" else f", {kind} rows"
         views = [np.ascontiguousarray(view) for view in views]
     shrinkage = GCCA(K).fit(views).shrinkage_
     table = np.hstack(views)

@@ -120,7 +120,9 @@ def tame(rows: Array, n: int, mean_square: float) -> Array:
     every real component. The limit grows with ``n``: in the end no row is touched.
     """
     limit = mean_square * max(2.0, 0.5 * np.sqrt(n / rows.shape[1]))
-    rows *= np.sqrt(limit / np.maximum(np.einsum("ij,ij->i", rows, rows), limit))[:, None]
+    squares = np.einsum("ij,ij->i", rows, rows)
+    long = np.flatnonzero(squares > limit)
+    rows[long] *= np.sqrt(limit / squares[long])[:, None]
     return rows
 
 

@@ -1,11 +1,13 @@
 """The moments of a few dozen groups of rows: what can be resampled when the rows are gone."""
 
+import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 
 from subcca._moments.scatter import Reader
-from subcca._runtime.kernels import Array
+from subcca._runtime.kernels import Array, kernel
 
 # A prime, so that no period in the rows' order is likely to fall in step with the groups.
 N_GROUPS = 61
@@ -25,15 +27,35 @@ def group_products(reader: Reader, prepare: Callable[[Array], object] | None = N
     """
     count = max(1, min(N_GROUPS, reader.n_rows // FEWEST_ROWS))
     width = reader.width
-    products = np.zeros((count, width + 1, width + 1))
-    for _, chunk in reader.chunks(range(reader.n_rows), size=count * 128):
-        if prepare:
-            prepare(chunk)
-        for group, total in enumerate(products):
-            rows = np.ones((len(chunk[group::count]), width + 1))
-            rows[:, :width] = chunk[group::count]
-            total += rows.T @ rows
-    return products
+
+    def accumulate(part: range) -> Array:
+        depth = min(max(128, 2**12 // (width + 1)), -(-len(part) // count))
+        products, hands = (
+            np.zeros((count, width + 1, width + 1)),
+            np.empty((count, depth, width + 1)),
+        )
+        for place, chunk in reader.chunks(part, size=count * depth):
+            if prepare:
+                prepare(chunk)
+            _deal(chunk, place.start, hands)
+            products += hands.mT @ hands
+        return products
+
+    return reduce(operator.iadd, reader.in_parts(accumulate, squares=2 * count))
+
+
+@kernel
+def _deal(chunk: Array, first: int, hands: Array) -> None:
+    """Give row ``first + i``, and a 1, to the group of that number; zeros fill what is left."""
+    count, depth, _ = hands.shape
+    for i in range(count * depth):
+        card = hands[(first + i) % count, i // count]
+        if i < len(chunk):
+            for j in range(chunk.shape[1]):
+                card[j] = chunk[i, j]
+            card[-1] = 1.0
+        else:
+            card[:] = 0.0
 
 
 def merge_groups(parts: Sequence[Array], maps: Sequence[Array]) -> Array:

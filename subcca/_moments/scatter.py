@@ -69,13 +69,15 @@ class Reader:
             self.read(place, chunk, sums)
             yield place, chunk
 
-    def in_parts(self, work: Callable[[range], Result]) -> list[Result]:
+    def in_parts(self, work: Callable[[range], Result], squares: int = 1) -> list[Result]:
         """Share the rows among threads, where there are enough of them."""
         n_parts = self.n_rows * self._cells_per_row // _CELLS_PER_THREAD
         if n_parts < 2:
             return [work(range(self.n_rows))]
-        # Each part may hold a square of the width, which should be small beside its rows.
-        n_parts = min(n_parts, allowed_threads(), max(2, self.n_rows // (20 * self.width + 1)))
+        # Each part holds some squares of the width, which should be small beside its rows.
+        n_parts = min(
+            n_parts, allowed_threads(), max(2, self.n_rows // (20 * squares * self.width + 1))
+        )
         if n_parts < allowed_threads() and self.width > THREADED_BLAS_WIDTH:
             n_parts = 1  # BLAS's own threads share one square
         ends = [self.n_rows * part // n_parts for part in range(n_parts + 1)]
