@@ -1,6 +1,7 @@
 """How many dimensions views share: screen with a formula, and resample the close calls."""
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import combinations
 
 import numpy as np
@@ -11,9 +12,11 @@ from subcca._inference.tracy_widom import noise_threshold
 from subcca._runtime.kernels import Array
 from subcca._spectral.eigen import top_singular
 from subcca._spectral.whitening import AMPLE_ROWS, Whitening, automatic_shrinkage, shrunk_whitener
+from subcca._views.layout import spans
 
 # With fewer rows than this for each dimension, plain CCA has little power.
 _CROWDED_ROWS = 3
+_TALL_ROWS = 30_000
 
 
 def shared_rank(whitening: Whitening, evidence: Evidence, significance: float) -> int:
@@ -95,6 +98,9 @@ class _Test:
         if evidence.views is not None:
             left, _, right = top_singular(cross, ceiling)
             known += _leading(self._beyond_doubt(left, joint @ right, level)[known:])
+            tall = known < ceiling and self.n >= _TALL_ROWS
+            if tall and self._explained_by_tails(cross, joint, known, level):
+                return known
         elif not evidence.has_groups or self.n < _CROWDED_ROWS * (p + q):
             evidence.assumed_gaussian = True
             return ceiling
@@ -108,19 +114,32 @@ class _Test:
         The rows are discounted by the scores' own cross-kurtosis, which is large exactly when a
         few rows carry the correlation, and then by half again.
         """
-        directions = [np.zeros((size, 0)) for size in self.plain.sizes]
-        directions[self.view] = left
-        for j, part in zip(self.others, np.split(right, np.cumsum(self._other_sizes())[:-1])):
-            directions[j] = part
-        scores = self.evidence.some_scores(directions, max(4000, 40 * (self.p + self.q)))
-        u, v = scores[self.view], sum(scores[j] for j in self.others)
+        u, v = self._some_scores(left, right, max(4000, 40 * (self.p + self.q)))
         products = u * v / np.sqrt(np.mean(u * u, axis=0) * np.mean(v * v, axis=0) + 1e-300)
         correlations = products.mean(axis=0).clip(-1, 1)
         kurtosis = np.maximum(np.mean(products**2, axis=0) / (1 + 2 * correlations**2), 1)
         return correlations > noise_threshold(len(u) / (2 * kurtosis), self.p, self.q, level / 10)
 
-    def _other_sizes(self) -> list[int]:
-        return [self.plain.sizes[j] for j in self.others]
+    def _explained_by_tails(self, cross: Array, joint: Array, known: int, level: float) -> bool:
+        """Whether the next component fails once the rows count for their cross-kurtosis less.
+
+        This spares tall, heavy-tailed data a second pass. It errs low, towards resampling.
+        """
+        left, correlations, right = np.linalg.svd(cross)
+        u, v = self._some_scores(left[:, known:], joint @ right[known:].T, self.n // 16)
+        sizes = np.einsum("ij,ij->i", u, u) * np.einsum("ij,ij->i", v, v)
+        p, q = u.shape[1], v.shape[1]
+        kurtosis = np.median([sizes[part::3].mean() for part in range(3)]) / (p * q)
+        return bool(correlations[known] < noise_threshold(self.n / max(kurtosis, 1), p, q, level))
+
+    def _some_scores(self, left: Array, right: Array, count: int) -> tuple[Array, Array]:
+        """The scores of these directions in the view and in the others, on some of the rows."""
+        directions = [np.zeros((size, 0)) for size in self.plain.sizes]
+        directions[self.view] = left
+        for j, span in zip(self.others, spans(self.plain.sizes[j] for j in self.others)):
+            directions[j] = right[span]
+        scores = self.evidence.some_scores(directions, count)
+        return scores[self.view], reduce(np.add, (scores[j] for j in self.others))
 
     def _plain_flips(self, joint: Array) -> Flips:
         evidence = self.evidence

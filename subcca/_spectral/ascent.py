@@ -19,7 +19,7 @@ _MEMORY = 6
 @kernel
 def _place(R: Array, edges: Array, state: Array, view: int, basis: Array) -> None:
     """Set ``W_j``. ``state[j]`` stacks ``R_ij W_j`` over i, so it holds ``W_j`` itself too."""
-    transpose_times(R[edges[view] : edges[view + 1]], basis, state[view])
+    transpose_times(R[edges[view] : edges[view + 1]], basis, state[view], edges[view])
 
 
 @kernel

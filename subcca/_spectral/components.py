@@ -80,7 +80,7 @@ def _pair_correlations(R: Array, edges: Array, units: Array) -> Array:
     m, k = len(edges) - 1, units.shape[1]
     result, image = np.zeros((m, m, k)), np.empty((len(R), k))
     for j in range(m):
-        transpose_times(R[edges[j] : edges[j + 1]], units[edges[j] : edges[j + 1]], image)
+        transpose_times(R[edges[j] : edges[j + 1]], units[edges[j] : edges[j + 1]], image, edges[j])
         for i in range(j + 1):
             for a in range(k):
                 total = 0.0

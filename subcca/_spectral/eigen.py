@@ -51,7 +51,7 @@ def _block_lanczos(matrix: Array, count: int, tolerance: float) -> tuple[Array, 
         for _ in range(2):
             block = polar(block - old.T @ (old @ block))
         basis[new] = block.T
-        transpose_times(matrix, block.copy(), block)
+        transpose_times(matrix, block.copy(), block, -1)
         images[new] = block.T
         projected[new, :end] = (basis[:end] @ block).T
         if end // width % 3 == 0 or end == most:

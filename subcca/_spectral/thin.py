@@ -8,26 +8,32 @@ _FEW_COLUMNS = 12
 
 
 @kernel
-def transpose_times(rows: Array, basis: Array, out: Array) -> None:
-    """Set ``out`` to ``rows.T @ basis``."""
+def transpose_times(rows: Array, basis: Array, out: Array, identity_at: int) -> None:
+    """Set ``out`` to ``rows.T @ basis``.
+
+    Unless ``identity_at`` is -1, ``rows`` holds an identity from that column on, which is skipped.
+    """
     height, k = basis.shape
     if k > _FEW_COLUMNS:
         np.dot(rows.T, basis, out)
         return
-    # BLAS would spend longer packing the rows than multiplying it. Four rows at a time save stores.
-    image = np.zeros((k, len(out)))
+    skip = (0, 0) if identity_at < 0 else (identity_at, identity_at + height)
+    # BLAS would spend longer packing the rows than multiplying them. Four at a time save stores.
+    image, last = np.zeros((k, len(out))), height - 1
     for i in range(0, height, 4):
-        at = (i, min(i + 1, height - 1), min(i + 2, height - 1), min(i + 3, height - 1))
-        r0, r1, r2, r3 = rows[at[0]], rows[at[1]], rows[at[2]], rows[at[3]]
-        for a in range(k):
-            w0, w1 = basis[at[0], a], basis[at[1], a] * (i + 1 < height)
-            w2, w3 = basis[at[2], a] * (i + 2 < height), basis[at[3], a] * (i + 3 < height)
-            total = image[a]
-            for j in range(len(total)):
-                total[j] += w0 * r0[j] + w1 * r1[j] + w2 * r2[j] + w3 * r3[j]
+        i1, i2, i3 = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+        for start, stop in ((0, skip[0]), (skip[1], len(out))):
+            r0, r1 = rows[i, start:stop], rows[i1, start:stop]
+            r2, r3 = rows[i2, start:stop], rows[i3, start:stop]
+            for a in range(k):
+                w0, w1 = basis[i, a], basis[i1, a] * (i1 > i)
+                w2, w3 = basis[i2, a] * (i2 > i1), basis[i3, a] * (i3 > i2)
+                total = image[a, start:stop]
+                for j in range(len(total)):
+                    total[j] += w0 * r0[j] + w1 * r1[j] + w2 * r2[j] + w3 * r3[j]
     for j in range(len(out)):
         for a in range(k):
-            out[j, a] = image[a, j]
+            out[j, a] = basis[j - skip[0], a] if skip[0] <= j < skip[1] else image[a, j]
 
 
 @kernel

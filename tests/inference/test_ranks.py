@@ -84,3 +84,9 @@ def test_chance_coincidences_of_rare_counts_are_not_shared_dimensions(rng, rate,
 def test_views_that_share_everything_are_not_their_own_null(rng, n, width):
     views, _ = planted(rng, n, (width, width), (30,) * width)
     assert GCCA(shrinkage=0).fit(views).rank_ == width
+
+
+@pytest.mark.parametrize("kind", ["gaussian", "t6", "lognormal"])
+def test_tall_data_keeps_a_weak_component_and_adds_none(rng, kind):
+    ranks = [GCCA().fit(planted(rng, 40_000, (8, 8), (1, 0.27), kind)[0]).rank_ for _ in range(60)]
+    assert_rate_at_least(np.equal(ranks, 2), 0.97)

@@ -10,9 +10,11 @@ from subcca._spectral.thin import polar, transpose_times
 def test_thin_kernels_agree_with_lapack(rng, shape):
     matrix = rng.standard_normal(shape)
     np.testing.assert_allclose(polar(matrix), linalg.polar(matrix)[0], atol=1e-12)
-    rows, out = rng.standard_normal((shape[0], 9)), np.empty((9, shape[1]))
-    transpose_times(rows, matrix, out)
-    np.testing.assert_allclose(out, rows.T @ matrix, atol=1e-12)
+    rows, out = rng.standard_normal((shape[0], 50)), np.empty((50, shape[1]))
+    rows[:, 4 : 4 + shape[0]] = np.eye(shape[0])
+    for identity_at in (-1, 4):
+        transpose_times(rows, matrix, out, identity_at)
+        np.testing.assert_allclose(out, rows.T @ matrix, atol=1e-12)
 
 
 def test_polar_of_a_singular_matrix_is_still_orthonormal():
