@@ -115,7 +115,9 @@ class _Test:
         few rows carry the correlation, and then by half again.
         """
         u, v = self._some_scores(left, right, max(4000, 40 * (self.p + self.q)))
-        products = u * v / np.sqrt(np.mean(u * u, axis=0) * np.mean(v * v, axis=0) + 1e-300)
+        # Scores have variance 1 overall. Less means that the rows that carry them were skipped.
+        variances = np.maximum(np.mean(u * u, axis=0), 1) * np.maximum(np.mean(v * v, axis=0), 1)
+        products = u * v / np.sqrt(variances)
         correlations = products.mean(axis=0).clip(-1, 1)
         kurtosis = np.maximum(np.mean(products**2, axis=0) / (1 + 2 * correlations**2), 1)
         return correlations > noise_threshold(len(u) / (2 * kurtosis), self.p, self.q, level / 10)

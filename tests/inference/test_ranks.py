@@ -90,3 +90,9 @@ def test_views_that_share_everything_are_not_their_own_null(rng, n, width):
 def test_tall_data_keeps_a_weak_component_and_adds_none(rng, kind):
     ranks = [GCCA().fit(planted(rng, 40_000, (8, 8), (1, 0.27), kind)[0]).rank_ for _ in range(60)]
     assert_rate_at_least(np.equal(ranks, 2), 0.97)
+
+
+def test_one_coincidence_that_a_subsample_skips_is_not_a_shared_dimension():
+    x, y = np.zeros((2, 20_000, 2))
+    x[1, 0] = y[1, 0] = x[2, 1] = y[4, 1] = 1
+    assert GCCA().fit([x, y]).rank_ == 0
