@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count, permutations
+from itertools import combinations, count
 from typing import Any
 
 import numpy as np
@@ -105,7 +105,8 @@ class Population:
         given = _one_for_each(weights, self.widths, "weights")
         maps = [np.linalg.solve(w, m) for w, m in zip(self._whiteners, self._linear_maps)]
         estimates = [m @ w for m, w in zip(maps, given)]
-        truths = [basis[:, : self._cut(n_components)] for basis, _, _ in self._intersections]
+        k = self._cut(n_components)
+        truths = [basis[:, :k] for basis, _, _ in self._intersections]
         return _largest_angles(estimates, truths, [np.eye(width) for width in self.widths])
 
     def _cut(self, n_components: int | None) -> int | None:
@@ -115,13 +116,8 @@ class Population:
         bases, strengths, _ = zip(*self._intersections)
         k = integer("n_components", n_components, 1, min(map(len, strengths)))
         tied = any(s[k - 1] - s[k:].max(initial=0) < 1e-9 for s in strengths)
-        crossed = any(
-            np.abs(bases[i][:, :k].T @ (left * t) @ self._pairs[j, i][0].T @ bases[j][:, k:]).max(
-                initial=0
-            )
-            > 1e-9
-            for (i, j), (left, t) in self._pairs.items()
-        )
+        leaks = (bases[i][:, :k].T @ self._cross(i, j) @ bases[j][:, k:] for i, j in self._pairs)
+        crossed = any(np.abs(leak).max(initial=0) > 1e-9 for leak in leaks)
         if tied or crossed:
             raise ValueError(
                 f"The {k} strongest joint directions are not defined: "
@@ -145,19 +141,19 @@ class Population:
     def _weights(self, view: int, basis: Array) -> Array:
         return np.linalg.solve(self._linear_maps[view], self._whiteners[view] @ basis)
 
+    def _cross(self, i: int, j: int) -> Array:
+        """``R_ij`` of the whitened sources (MV, Eq. 4)."""
+        return (self._whiteners[i] @ self.loadings[i]) @ (self._whiteners[j] @ self.loadings[j]).T
+
     @cached_property
     def _pairs(self) -> dict[tuple[int, int], tuple[Array, Array]]:
-        """The left singular vectors and values of each ``R_ij`` (MV, Eq. 4)."""
-        whitened = [w @ a for w, a in zip(self._whiteners, self.loadings)]
+        """The left singular vectors and values of each ``R_ij``."""
         pairs = {}
-        for i, j in permutations(range(len(whitened)), 2):
-            if i < j:
-                left, values, right = np.linalg.svd(
-                    whitened[i] @ whitened[j].T, full_matrices=False
-                )
-                rank = np.count_nonzero(values > _NEGLIGIBLE)
-                pairs[i, j] = left[:, :rank], values[:rank].clip(0, 1)
-                pairs[j, i] = right[:rank].T, values[:rank].clip(0, 1)
+        for i, j in combinations(range(len(self.loadings)), 2):
+            left, values, right = np.linalg.svd(self._cross(i, j), full_matrices=False)
+            values = values[values > _NEGLIGIBLE].clip(0, 1)
+            pairs[i, j] = left[:, : len(values)], values
+            pairs[j, i] = right[: len(values)].T, values.copy()
         return pairs
 
     @cached_property
@@ -197,7 +193,8 @@ class Sample:
     def angles(self, scores: Sequence[ArrayLike], n_components: int | None = None) -> Array:
         """As ``Population.angles``, but from any estimator's scores on these rows."""
         given = _one_for_each(scores, [len(view) for view in self.views], "scores")
-        truths = [true[:, : self.population._cut(n_components)] for true in self.scores]
+        k = self.population._cut(n_components)
+        truths = [true[:, :k] for true in self.scores]
         return _largest_angles(given, truths, [None] * len(truths))
 
     def __repr__(self) -> str:
