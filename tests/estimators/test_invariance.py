@@ -8,7 +8,7 @@ from scipy import stats
 
 from benchmarks.simulate import planted
 from subcca import GCCA, IntersectionFilter
-from tests.checks import assert_same_scores
+from tests.checks import assert_rate_at_least, assert_same_scores
 
 MODELS = [partial(GCCA, criterion=c) for c in ("nuclear", "sumcor", "ssqcor", "maxvar")]
 MODELS.append(lambda k, **options: IntersectionFilter(k, pairwise_ranks=k, **options))
@@ -92,3 +92,16 @@ def test_signs_survive_columns_that_mirror_each_other(rng, views):
     for _ in range(10):
         order = rng.permutation(400)
         assert_same_scores(GCCA(1).fit([v[order] for v in views]).transform(views), expected)
+
+
+@pytest.mark.parametrize("shape", [(400, (6, 7, 8)), (80, (120, 30, 9))])
+def test_automatic_ranks_ignore_order_units_and_offsets_but_for_close_calls(rng, shape):
+    def ranks(views):
+        return GCCA().fit(views).rank_, IntersectionFilter().fit(views).ranks_.min()
+
+    same = []
+    for _ in range(30):
+        views, order = planted(rng, *shape, (12, 8))[0], rng.permutation(shape[0])
+        changed = [(v[order] + 1e6) * 10 ** rng.uniform(-8, 8, v.shape[1]) for v in views[::-1]]
+        same.append(ranks(changed) == ranks(views))
+    assert_rate_at_least(same, 0.97)
