@@ -1,0 +1,1 @@
+"""Do the error bars hold? python -m benchmarks.calibration"""
