@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import integrate, linalg, stats
 
+from benchmarks import real_data
 from benchmarks.simulate import uncorrelated
 from subcca import GCCA, IntersectionFilter
 
@@ -118,9 +119,6 @@ class Synthetic:
         latent = self._loadings.T @ self._loadings
         return _ordinal_covariance(latent) if self.cell.kind == "ordinal" else latent
 
-    def model(self):
-        return self.cell.model()
-
     def sample(self, rng):
         rows = uncorrelated(rng, self.n, len(self._loadings), self.cell.kind) @ self._loadings
         if self.cell.kind == "ordinal":
@@ -138,3 +136,46 @@ def _ordinal_covariance(correlation):
     )
     curve = integrate.cumulative_trapezoid(slopes / (2 * np.pi), angles, initial=0)
     return np.interp(np.arcsin(correlation.clip(-1, 1)), angles, curve - curve[20_000])
+
+
+class RealCell(NamedTuple):
+    name: str
+    views: tuple[str, ...] | None
+    n: int
+    method: str
+    k: int | str
+
+    def model(self):
+        if self.method == "filter":
+            return IntersectionFilter(self.k)
+        return GCCA(self.k, criterion=self.method)
+
+
+_DIGITS = ("fou", "kar", "zer")
+REAL_CELLS = [
+    RealCell("bfi", None, 500, "nuclear", 1),
+    RealCell("bfi", None, 2436, "nuclear", 1),
+    RealCell("bfi", None, 2436, "nuclear", "auto"),
+    RealCell("bfi", None, 2436, "maxvar", 2),
+    RealCell("bfi", None, 2436, "filter", 1),
+    RealCell("bfi", None, 20_000, "ssqcor", 2),
+    RealCell("bfi", None, 20_000, "filter", "auto"),
+    RealCell("mfeat", _DIGITS, 1000, "nuclear", 1),
+    RealCell("mfeat", _DIGITS, 2000, "nuclear", 2),
+    RealCell("mfeat", _DIGITS, 2000, "sumcor", 3),
+    RealCell("mfeat", _DIGITS, 2000, "filter", 2),
+    RealCell("mfeat", _DIGITS, 10_000, "maxvar", 5),
+]
+
+
+class Real:
+    """A data set as the population, sampled with replacement."""
+
+    def __init__(self, cell):
+        views = real_data.read(cell.name, cell.views)
+        self.cell, self.rows, self.widths = cell, np.hstack(views), [v.shape[1] for v in views]
+        self.covariance = np.cov(self.rows.T, ddof=0)
+
+    def sample(self, rng):
+        rows = self.rows[rng.integers(len(self.rows), size=self.cell.n)]
+        return np.split(rows, np.cumsum(self.widths[:-1]), axis=1)

@@ -10,6 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from subcca._estimators import parameters
+from subcca._estimators.error_bars import ErrorBars
 from subcca._estimators.output import FrameOutput
 from subcca._inference.evidence import Evidence
 from subcca._moments.moments import Moments, measure
@@ -35,7 +36,7 @@ class Fit(NamedTuple):
     cautions: list[Warning]
 
 
-class LinearEstimator(TransformerMixin, FrameOutput, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class LinearEstimator(ErrorBars, TransformerMixin, FrameOutput, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Base class. A subclass gives ``_check_parameters`` and ``_solve``."""
 
     n_components: Any
@@ -44,11 +45,6 @@ class LinearEstimator(TransformerMixin, FrameOutput, auto_wrap_output_keys=None)
     significance: float
     output: str
     random_state: Any
-
-    weights_: list[Array]
-    means_: list[Array]
-    pair_correlations_: Array
-    _schema: Schema
 
     set_output = FrameOutput.set_output
 
@@ -154,9 +150,12 @@ class LinearEstimator(TransformerMixin, FrameOutput, auto_wrap_output_keys=None)
         inputs.require_several(schema.layout)
         return views, schema
 
-    def _read(self, X: Any) -> Views:
+    def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
+
+    def _read(self, X: Any) -> Views:
+        self._require_fitted()
         _refuse_moments(X)
         return self._schema.read(X, type(self).__name__)
 
@@ -166,6 +165,7 @@ class LinearEstimator(TransformerMixin, FrameOutput, auto_wrap_output_keys=None)
         fitted = {
             "_schema": schema,
             "n_features_in_": schema.width,
+            "n_samples_": whitening.moments.n,
             "n_views_": len(schema.layout.names),
             "view_names_": list(schema.layout.names),
             "means_": [mean.copy() for mean in whitening.moments.means],

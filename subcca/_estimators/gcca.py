@@ -8,6 +8,7 @@ from subcca._estimators import parameters
 from subcca._estimators.base import Fit, LinearEstimator, check_components
 from subcca._inference.evidence import Evidence
 from subcca._inference.ranks import shared_rank
+from subcca._inference.reference import GccaTarget
 from subcca._moments.moments import Moments
 from subcca._spectral.criteria import CRITERIA, solve
 from subcca._spectral.search import Stopping
@@ -108,6 +109,7 @@ class GCCA(LinearEstimator, auto_wrap_output_keys=None):  # type: ignore[call-ar
             message = f"The ascent had not converged after {self.max_iter} sweeps. Raise max_iter."
             cautions.append(ConvergenceWarning(message))
         attributes.update(n_components_=k, n_iter_=solution.n_iter, converged_=solution.converged)
+        attributes["_target"] = GccaTarget(self.criterion, k, attributes.get("rank_") != 0)
         return Fit(solution.directions, attributes, cautions)
 
     def _check_components(self, k: int, moments: Moments) -> None:

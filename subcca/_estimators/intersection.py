@@ -8,12 +8,12 @@ import numpy as np
 from subcca._estimators import parameters
 from subcca._estimators.base import Fit, LinearEstimator, check_components
 from subcca._inference.evidence import Evidence
-from subcca._inference.held_out import honest_correlations
-from subcca._inference.joint import Intersection
+from subcca._inference.joint import Intersection, intersections
 from subcca._inference.ranks import pairwise_ranks
+from subcca._inference.reference import FilterTarget
 from subcca._moments.moments import Moments
 from subcca._runtime.kernels import Array
-from subcca._spectral.projectors import order_within, pairwise_bases
+from subcca._spectral.projectors import order_within
 from subcca._spectral.whitening import Whitening
 from subcca._views.layout import Layout, by_label
 from subcca._views.split import Split
@@ -92,19 +92,15 @@ class IntersectionFilter(LinearEstimator, auto_wrap_output_keys=None):  # type: 
             pair_ranks = pairwise_ranks(whitening, evidence, self.significance, at_least=k)
         else:
             pair_ranks = self._given_pairwise_ranks(moments, k)
-        bases = pairwise_bases(whitening.blocks, pair_ranks)
-        strengths = honest_correlations(whitening, evidence, bases)
-        pairs = [[(i, j) for j in range(m) if j != i] for i in range(m)]
-        views = [
-            Intersection([bases[p] for p in own], [strengths[p] for p in own], moments.n)
-            for own in pairs
-        ]
+        views = intersections(whitening, evidence, pair_ranks)
         # Eigenvalues near 1 are ties, so fewer components are chosen within the whole intersection.
         joint = [max(view.rank(self.max_angle, self.significance / m), k) for view in views]
-        subspaces = [v.subspace(r, self.weighting == "precision") for v, r in zip(views, joint)]
+        by_precision = self.weighting == "precision"
+        subspaces = [view.subspace(rank, by_precision) for view, rank in zip(views, joint)]
         ranks = [k] * m if k else joint
         spectra = [view.eigenvalues for view in views]
         attributes = {
+            "_target": FilterTarget(pair_ranks.copy(), joint, ranks, by_precision),
             "ranks_": np.array(ranks),
             "pairwise_ranks_": pair_ranks,
             "eigenvalues_": spectra,

@@ -1,5 +1,7 @@
 """Checks of constructor parameters, which scikit-learn defers to ``fit``."""
 
+import math
+import os
 from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -57,6 +59,22 @@ def shrinkage(value: Any, moments: Moments) -> list[float]:
             "Give 'auto', one number, or one for each view."
         )
     return [number("shrinkage, unless it is 'auto',", c, 0, 1) for c in value]
+
+
+def resamples(value: Any, tail: float) -> int:
+    """``n_resamples``, if that many can reach a quantile with this share beyond it."""
+    if count("n_resamples", value) < (least := math.ceil(1 / tail - 1 - 1e-9)):
+        raise ValueError(f"This level needs n_resamples of at least {least}; got {value}.")
+    return int(value)
+
+
+def threads(n_jobs: Any) -> int | None:
+    """``n_jobs`` as scikit-learn counts it: -1 is every core, -2 all but one."""
+    if n_jobs is None:
+        return None
+    if isinstance(n_jobs, Integral) and int(n_jobs) < 0:
+        return max((os.cpu_count() or 1) + 1 + int(n_jobs), 1)
+    return count("n_jobs", n_jobs, also="None, -1 or ")
 
 
 def seed(random_state: Any) -> Seed:

@@ -19,15 +19,35 @@ _FEWEST_GROUPS = 20
 
 
 class Evidence:
-    """Gives rows in whitened coordinates ``z``, and makes each form only when it is asked for."""
+    """Gives rows in whitened coordinates ``z``, and makes each form only when it is asked for.
 
-    def __init__(self, moments: Moments, views: Views | None, seed: Seed) -> None:
+    ``families`` numbers, from 0, the sets of rows that must be resampled whole.
+    """
+
+    def __init__(
+        self,
+        moments: Moments,
+        views: Views | None,
+        seed: Seed,
+        families: Array | None = None,
+        n_groups: int = groups.N_GROUPS,
+    ) -> None:
         self.moments, self.views, self._seed = moments, views, seed
+        self.families, self.n_groups = families, n_groups
         self.assumed_gaussian = False
 
     @cached_property
     def rng(self) -> np.random.Generator:
         return np.random.default_rng(self._seed)
+
+    def new_seed(self) -> int:
+        return int(self.rng.integers(2**63))
+
+    def deal(self, n_groups: int) -> Array:
+        """A group for each row, among at most this many, with families kept together."""
+        if self.families is None:
+            return groups.deal(self.moments.n, n_groups, self.rng)
+        return groups.deal(int(self.families.max()) + 1, n_groups, self.rng)[self.families]
 
     @property
     def has_groups(self) -> bool:
@@ -45,11 +65,11 @@ class Evidence:
             return self.moments.groups
         reader = self.moments.whitening_reader(self.views)
 
-        def tame_each_view(chunk: Array) -> None:
+        def tame_each_view(_: slice, chunk: Array) -> None:
             for span, rank in zip(reader.spans, self.moments.ranks):
                 tame(chunk[:, span], self.moments.n, rank)
 
-        return groups.group_products(reader, tame_each_view)
+        return groups.group_products(reader, self.deal(self.n_groups), tame_each_view)
 
     @cached_property
     def rows(self) -> Array:

@@ -5,10 +5,26 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
+from subcca._inference.evidence import Evidence
+from subcca._inference.held_out import honest_correlations
 from subcca._runtime.kernels import Array
-from subcca._spectral.projectors import averaged_projector
+from subcca._spectral.projectors import averaged_projector, pairwise_bases
+from subcca._spectral.whitening import Whitening
 
 _HALF_WAY = 0.5  # the squared sine of 45 degrees
+
+
+def intersections(
+    whitening: Whitening, evidence: Evidence, pair_ranks: Array
+) -> list["Intersection"]:
+    """Each view's pairwise subspaces, at these ranks."""
+    bases, m = pairwise_bases(whitening.blocks, pair_ranks), len(pair_ranks)
+    strengths = honest_correlations(whitening, evidence, bases)
+    pairs = [[(i, j) for j in range(m) if j != i] for i in range(m)]
+    return [
+        Intersection([bases[p] for p in own], [strengths[p] for p in own], whitening.moments.n)
+        for own in pairs
+    ]
 
 
 class Intersection:
@@ -43,11 +59,16 @@ class Intersection:
 
     def subspace(self, rank: int, by_precision: bool) -> Array:
         """The top eigenspace, solved once more with weights ``1 / v_j`` if ``by_precision``."""
-        uniform = self._vectors[:, :rank]
         if not rank or not by_precision:
-            return uniform
-        variances = self._coordinates(uniform)[1].mean(axis=1)
-        return averaged_projector(self.bases, 1 / variances)[1][:, :rank]
+            return self._vectors[:, :rank]
+        return averaged_projector(self.bases, self.weights(rank, by_precision))[1][:, :rank]
+
+    def weights(self, rank: int, by_precision: bool) -> Array:
+        """Each pairwise subspace's share in ``subspace``."""
+        if not rank or not by_precision:
+            return np.full(len(self.bases), 1 / len(self.bases))
+        precisions = 1 / self._coordinates(self._vectors[:, :rank])[1].mean(axis=1)
+        return precisions / precisions.sum()
 
     def _coordinates(self, vectors: Array) -> tuple[Array, Array]:
         """For each subspace and vector: the squared length inside, and the variance ``v_j``."""

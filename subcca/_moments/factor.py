@@ -36,6 +36,11 @@ class Factor:
         standardized = self.inverse_root if directions is None else self.inverse_root @ directions
         return _per_unit(self._in_columns(standardized), self.scale)
 
+    def directions(self, weights: Array) -> Array:
+        """The inverse of ``weights``: the directions in ``z`` that give the same scores."""
+        standardized = weights * self.scale[:, None]
+        return self.root @ (standardized if self.axes is None else self.axes.T @ standardized)
+
     def loadings(self, directions: Array | None = None) -> Array:
         """The covariances of the standardized columns with ``z @ directions``, or with ``z``."""
         return self._in_columns(self.root.T if directions is None else self.root.T @ directions)

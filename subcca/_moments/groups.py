@@ -9,10 +9,10 @@ import numpy as np
 from subcca._moments.scatter import Reader
 from subcca._runtime.kernels import Array, kernel
 
-# A prime, so that no period in the rows' order is likely to fall in step with the groups.
 N_GROUPS = 61
 FEWEST_ROWS = 5
 _MOST_CELLS = 2**25
+_CHUNK_CELLS = 2**19
 
 
 def affordable(rank: int) -> bool:
@@ -20,42 +20,56 @@ def affordable(rank: int) -> bool:
     return N_GROUPS * (rank + 1) ** 2 <= _MOST_CELLS
 
 
-def group_products(reader: Reader, prepare: Callable[[Array], object] | None = None) -> Array:
-    """Sums of ``[z, 1]' [z, 1]`` over groups of rows, dealt like cards; one square each.
+def deal(count: int, n_groups: int, rng: np.random.Generator) -> Array:
+    """A group for each of ``count`` things, evenly and at random.
 
-    ``prepare`` may change each chunk of rows in place first.
+    Dealing in turn would balance the groups of a sorted table, and hide part of its variance.
     """
-    count = max(1, min(N_GROUPS, reader.n_rows // FEWEST_ROWS))
-    width = reader.width
+    return rng.permutation(count) % n_groups
+
+
+def group_products(
+    reader: Reader,
+    labels: Array,
+    prepare: Callable[[slice, Array], object] | None = None,
+    right: Array | None = None,
+) -> Array:
+    """Sums of ``[z, 1]' [z, 1]``, or of ``[z, 1]' z @ right``, over the rows of each label.
+
+    ``prepare`` may first change each chunk of rows in place.
+    """
+    count, width = int(labels.max()) + 1, reader.width
+    matrix = np.empty((0, 0)) if right is None else np.vstack([right, np.zeros(right.shape[1])])
+    size = max(_CHUNK_CELLS // (width + 1), 32 * count)
 
     def accumulate(part: range) -> Array:
-        depth = min(max(128, 2**12 // (width + 1)), -(-len(part) // count))
-        products, hands = (
-            np.zeros((count, width + 1, width + 1)),
-            np.empty((count, depth, width + 1)),
-        )
-        for place, chunk in reader.chunks(part, size=count * depth):
+        products = np.zeros((count, width + 1, matrix.shape[1] or width + 1))
+        for place, chunk in reader.chunks(part, size):
             if prepare:
-                prepare(chunk)
-            _deal(chunk, place.start, hands)
-            products += hands.mT @ hands
+                prepare(place, chunk)
+            order = np.argsort(labels[place].astype(np.uint16), kind="stable")
+            ends = np.bincount(labels[place], minlength=count).cumsum()
+            _add_products(chunk, order, ends, matrix, products)
         return products
 
     return reduce(operator.iadd, reader.in_parts(accumulate, squares=2 * count))
 
 
 @kernel
-def _deal(chunk: Array, first: int, hands: Array) -> None:
-    """Give row ``first + i``, and a 1, to the group of that number; zeros fill what is left."""
-    count, depth, _ = hands.shape
-    for i in range(count * depth):
-        card = hands[(first + i) % count, i // count]
-        if i < len(chunk):
-            for j in range(chunk.shape[1]):
-                card[j] = chunk[i, j]
-            card[-1] = 1.0
-        else:
-            card[:] = 0.0
+def _add_products(chunk: Array, order: Array, ends: Array, right: Array, products: Array) -> None:
+    start, term = 0, np.empty(products[0].shape)
+    for group, end in enumerate(ends):
+        if end > start:
+            rows = np.ones((end - start, chunk.shape[1] + 1))
+            for i in range(len(rows)):
+                source = chunk[order[start + i]]
+                for j in range(len(source)):
+                    rows[i, j] = source[j]
+            np.dot(rows.T, rows @ right if right.size else rows, term)
+            total, flat = products[group].reshape(-1), term.reshape(-1)
+            for i in range(len(total)):
+                total[i] += flat[i]
+        start = end
 
 
 def merge_groups(parts: Sequence[Array], maps: Sequence[Array]) -> Array:

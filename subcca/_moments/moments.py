@@ -60,7 +60,11 @@ class Moments:
         moments, rows = measure(read_for_fit(X, views)[0])
         if not groups.affordable(len(moments.whitened)):
             return moments
-        return replace(moments, groups=groups.group_products(moments.whitening_reader(rows)))
+        count = max(1, min(groups.N_GROUPS, moments.n // groups.FEWEST_ROWS))
+        labels = groups.deal(moments.n, count, np.random.default_rng(0))
+        return replace(
+            moments, groups=groups.group_products(moments.whitening_reader(rows), labels)
+        )
 
     @classmethod
     def from_covariance(
@@ -110,7 +114,7 @@ class Moments:
                 "Give means= to Moments.from_covariance."
             )
         layout = self.layout.completed_by(other.layout)
-        other = other._arranged_as(layout)
+        other = other.arranged_as(layout)
         n = self.n + other.n
         roots = []
         for start, end, *own in zip(
@@ -152,7 +156,7 @@ class Moments:
         matrix[-1, :-1] = np.concatenate(steps)
         return matrix
 
-    def _arranged_as(self, layout: Layout) -> "Moments":
+    def arranged_as(self, layout: Layout) -> "Moments":
         """The same moments with the columns of each view in the order of ``layout``."""
         if self.layout == layout:
             return self

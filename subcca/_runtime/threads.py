@@ -82,10 +82,15 @@ def blas_for(width: int) -> AbstractContextManager[None]:
 
 
 def in_threads(
-    work: Callable[[Task], Result], tasks: Sequence[Task], operations: float = math.inf
+    work: Callable[[Task], Result],
+    tasks: Sequence[Task],
+    operations: float = math.inf,
+    threads: int | None = None,
 ) -> list[Result]:
     """Map over tasks in threads, on a serial BLAS, if their multiplications are worth it."""
-    if len(tasks) < 2 or operations < 2 * _OPERATIONS_PER_THREAD or allowed_threads() < 2:
+    worth_it = len(tasks) > 1 and operations >= 2 * _OPERATIONS_PER_THREAD
+    threads = (threads or allowed_threads()) if worth_it else 1
+    if threads < 2:
         return [work(task) for task in tasks]
     results: dict[int, Result] = {}
     queue = iter(range(len(tasks)))
@@ -95,7 +100,7 @@ def in_threads(
             results[at] = work(tasks[at])
 
     with _serial:
-        helpers = [_workers().submit(drain) for _ in range(min(len(tasks), allowed_threads()) - 1)]
+        helpers = [_workers().submit(drain) for _ in range(min(len(tasks), threads) - 1)]
         try:
             drain()
         finally:

@@ -7,7 +7,7 @@ import numpy as np
 
 from subcca._runtime.kernels import Array, kernel
 from subcca._spectral.thin import transpose_times
-from subcca._spectral.whitening import Whitening
+from subcca._spectral.whitening import Blocks, Whitening
 
 
 @dataclass(frozen=True)
@@ -31,17 +31,21 @@ class Components:
             )
             unit *= signs
             loading *= signs
-        stacked = np.concatenate([unit[:, :k] for unit in units])
-        correlations = _pair_correlations(
-            whitening.moments.whitened, whitening.blocks.edges, stacked
-        )
+        correlations = score_covariances(whitening.plain, units)
         return cls([f.weights(unit) for f, unit in zip(factors, units)], loadings, correlations)
 
 
 def unit_scores(whitening: Whitening, view: int, directions: Array) -> Array:
     """Shrunk directions as unit vectors in ``z``; zero where the view has no part in one."""
     unshrunk = whitening.maps[view] @ directions if whitening.shrinkage[view] else directions
-    return _unit_columns(np.ascontiguousarray(unshrunk))
+    return unit_columns(np.ascontiguousarray(unshrunk))
+
+
+def score_covariances(plain: Blocks, directions: Sequence[Array]) -> Array:
+    """The covariances (m, m, k) of the scores that all views have, held to [-1, 1]."""
+    k = min(columns.shape[1] for columns in directions)
+    stacked = np.concatenate([columns[:, :k] for columns in directions])
+    return _pair_correlations(plain.matrix, plain.edges, stacked)
 
 
 def mean_over_pairs(values: Array) -> Array:
@@ -51,7 +55,7 @@ def mean_over_pairs(values: Array) -> Array:
 
 
 @kernel
-def _unit_columns(matrix: Array) -> Array:
+def unit_columns(matrix: Array) -> Array:
     squares, result = np.zeros(matrix.shape[1]), np.zeros(matrix.shape)
     for row in matrix:
         for a in range(len(row)):

@@ -1,6 +1,7 @@
 """The four criteria of generalized CCA: MV's Eq. 2, and Kettenring's (1971) three."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,18 @@ class Solution(NamedTuple):
     converged: bool = True
 
 
+class Rival(NamedTuple):
+    """Another local optimum of the stage that gave these columns of a solution."""
+
+    columns: slice
+    bases: list[Array]
+    complete: Callable[[], list[Array]]  # the solution that it would have led to
+
+
+def is_eigenproblem(blocks: Blocks, k: int, criterion: str) -> bool:
+    return criterion == "maxvar" or (len(blocks.sizes) == 2 and k <= min(blocks.sizes))
+
+
 def solve(blocks: Blocks, k: int, criterion: str, stopping: Stopping) -> Solution:
     """The first ``k`` components under a criterion, aligned across views and in its order."""
     if len(blocks.sizes) == 2 and k <= min(blocks.sizes):
@@ -32,6 +45,32 @@ def solve(blocks: Blocks, k: int, criterion: str, stopping: Stopping) -> Solutio
     return solution._replace(
         directions=[solution.directions[order.index(i)] for i in sorted(order)]
     )
+
+
+def rivals(blocks: Blocks, directions: list[Array], criterion: str) -> Iterator[Rival]:
+    """The highest local optima that ``solve`` passed over."""
+    k, stopping = directions[0].shape[1], Stopping()
+    if is_eigenproblem(blocks, k, criterion):
+        return
+    if criterion == "nuclear":
+        for other in Search(blocks, k, NUCLEAR, stopping).rivals(np.concatenate(directions)):
+            complete = partial(_align, blocks, other.bases, other.objective, stopping)
+            yield Rival(slice(0, k), blocks.split(other.bases), complete)
+        return
+    code, remaining = SUMCOR if criterion == "sumcor" else SSQCOR, [*map(np.eye, blocks.sizes)]
+
+    def finish(stage: int, blocks: Blocks, remaining: list[Array], start: Array) -> list[Array]:
+        later = _in_stages(blocks, k - stage, code, stopping, start).directions
+        return [np.hstack([w[:, :stage], r @ x]) for w, r, x in zip(directions, remaining, later)]
+
+    for stage in range(k):
+        found = [basis.T @ w[:, [stage]] for basis, w in zip(remaining, directions)]
+        for other in Search(blocks, 1, code, stopping).rivals(np.concatenate(found)):
+            bases = [basis @ x for basis, x in zip(remaining, blocks.split(other.bases))]
+            complete = partial(finish, stage, blocks, remaining, other.bases)
+            yield Rival(slice(stage, stage + 1), bases, complete)
+        if stage + 1 < k:
+            blocks, remaining = _deflate(blocks, remaining, found)
 
 
 def _nuclear(blocks: Blocks, k: int, stopping: Stopping) -> Solution:
@@ -51,12 +90,15 @@ def _ssqcor(blocks: Blocks, k: int, stopping: Stopping) -> Solution:
     return _in_stages(blocks, k, SSQCOR, stopping)
 
 
-def _in_stages(blocks: Blocks, k: int, criterion: int, stopping: Stopping) -> Solution:
+def _in_stages(
+    blocks: Blocks, k: int, criterion: int, stopping: Stopping, start: Array | None = None
+) -> Solution:
     """Kettenring's higher stages: each component is orthogonal to its view's earlier ones."""
     remaining = [np.eye(size) for size in blocks.sizes]
     columns, n_iter, converged = [], 1, True
     for stage in range(k):
-        optimum = Search(blocks, 1, criterion, stopping).best()
+        search = Search(blocks, 1, criterion, stopping)
+        optimum = search.best() if stage or start is None else search.climb(start)
         n_iter, converged = max(n_iter, optimum.n_iter), converged and optimum.converged
         found = blocks.split(optimum.bases)
         if criterion == SSQCOR:  # it leaves each view's sign open

@@ -22,6 +22,7 @@ from subcca._spectral.whitening import Blocks
 _SEPARATED, _WORTH_A_PROBE = 0.4, 0.2
 _SEARCH_OPERATIONS = 4e9
 _ROUGH, _ROUGH_SWEEPS = 1e-3, 200
+_MOST_RIVALS = 6
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,12 @@ class Search:
     def best(self) -> Optimum:
         """Climb from MAXVAR's solution, and from other starts unless that is clearly the best."""
         k, size = self.k, len(self.blocks.matrix)
-        values, modes = top_eigen(self.blocks.matrix, min(k + 1, size), tolerance=2e-2)
+        modes, runner_up = self._modes()
         first = self.climb(modes[:, :k])
         if k == max(self.blocks.sizes) and self.criterion == NUCLEAR:
             return first  # every basis of a whole view is as good as any other
         strengths = np.linalg.svd(self._crosses(first.bases), compute_uv=False)
         weakest, scale = strengths.min(), max(strengths.max(), 1.0)
-        runner_up = (values[-1] - 1) / (len(self.blocks.sizes) - 1)
         if weakest > _SEPARATED * scale or weakest > 1.5 * runner_up > 0:
             return first
         if weakest > _WORTH_A_PROBE * scale:
@@ -73,14 +73,39 @@ class Search:
             probes = in_threads(lambda s: self._ascend(*s, 1e-2, 20), starts, 40 * size**2 * k)
             if not any(_beats(probe, first) for probe in probes):
                 return first
-        rival = self._thorough(first)
+        rival = self._thorough(first)[0]
         return self.climb(rival.bases) if _beats(rival, first) else first
+
+    def rivals(self, bases: Array) -> list[Optimum]:
+        """The highest few local optima besides this one, unless it is clearly separated."""
+        if self.k == max(self.blocks.sizes):
+            return []
+        if np.linalg.svdvals(self._crosses(bases)).min() > 1.5 * self._modes()[1] > 0:
+            return []
+        known = [self.climb(bases)]
+        for rough in self._thorough(known[0])[:_MOST_RIVALS]:
+            found = self.climb(rough.bases)
+            if all(self._distance(found.bases, other.bases) > 1e-4 for other in known):
+                known.append(found)
+        return known[1:]
+
+    def _distance(self, bases: Array, others: Array) -> float:
+        """The squared sines between two solutions, summed over views and dimensions."""
+        pairs = zip(self.blocks.split(bases), self.blocks.split(others))
+        return float(sum(self.k - np.sum((a.T @ b) ** 2) for a, b in pairs))
+
+    def _modes(self) -> tuple[Array, float]:
+        """MAXVAR's solution with one mode more, and that mode's mean correlation."""
+        matrix = self.blocks.matrix
+        values, modes = top_eigen(matrix, min(self.k + 1, len(matrix)), tolerance=2e-2)
+        return modes, (values[-1] - 1) / (len(self.blocks.sizes) - 1)
 
     def _crosses(self, bases: Array) -> Array:
         """``W_i' R_ij W_j`` for each pair i < j."""
         return cross_blocks(self.blocks.matrix, self.blocks.edges, bases)
 
-    def _thorough(self, first: Optimum) -> Optimum:
+    def _thorough(self, first: Optimum) -> list[Optimum]:
+        """The optima above many starts, highest first."""
         found = [self._reflect_to_the_top(first), first]
         found += self._explore((start, self._no_turn) for start in self._starts())
         leaders: list[Optimum] = []
@@ -91,7 +116,7 @@ class Search:
         reflected = [
             self._reflect_to_the_top(x) for x in leaders[:4] if all(x is not d for d in done)
         ]
-        return max([leaders[0], *reflected], key=lambda optimum: optimum.objective)
+        return sorted([*leaders, *reflected], key=lambda optimum: -optimum.objective)
 
     def _reflect_to_the_top(self, optimum: Optimum) -> Optimum:
         while self.criterion == NUCLEAR:

@@ -71,8 +71,8 @@ def locate(wanted: Sequence[Hashable], present: Labels, owner: str, noun: str) -
     exact, loose = defaultdict(list), defaultdict(list)
     for position, label in enumerate(present):
         exact[label].append(position)
-        loose[_fold(label)].append(position)
-    found = [exact.get(label) or loose.get(_fold(label), []) for label in wanted]
+        loose[fold(label)].append(position)
+    found = [exact.get(label) or loose.get(fold(label), []) for label in wanted]
     if missing := [label for label, hits in zip(wanted, found) if not hits]:
         raise ValueError(
             f"{owner} has no {noun} {some(missing)}. It has {some(present)}. "
@@ -97,5 +97,5 @@ def by_label(labelled: Any, wanted: Labels | None, owner: str, noun: str) -> lis
     return [values[at] for at in locate(wanted, labels, owner, noun)]
 
 
-def _fold(label: Hashable) -> str:
+def fold(label: Hashable) -> str:
     return str(label).strip().casefold()

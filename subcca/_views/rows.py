@@ -32,7 +32,7 @@ def align_rows(
         if indexes[i].equals(indexes[first]):
             continue
         pair = f"The indexes of {layout.view(first)} and {layout.view(i)}"
-        order = _order(indexes[first], indexes[i], pair)
+        order = index_order(indexes[first], indexes[i], pair)
         if bare := [j for j in counts if j not in labelled]:
             raise ValueError(
                 f"{pair} are in different orders, and {layout.view(bare[0])} has no index to "
@@ -42,7 +42,7 @@ def align_rows(
     return aligned, indexes[first]
 
 
-def _order(wanted: Any, present: Any, pair: str) -> Array:
+def index_order(wanted: Any, present: Any, pair: str) -> Array:
     by_position = "or pass .to_numpy() to pair the rows by position."
     for index in (wanted, present):
         if not index.is_unique:

@@ -20,7 +20,7 @@ def gaussian_concentration(
     ``e + (1 - sqrt(1 - e)) (1 + sqrt(1 + e))``, or the trivial 2. The coordinates are those in
     which each view's true covariance is the identity.
     """
-    return _concentration(_distortion(n, widths, delta))
+    return _concentration(distortion(n, widths, delta))
 
 
 def gaussian_subspace(
@@ -32,7 +32,7 @@ def gaussian_subspace(
     between canonical correlations at the cut. It holds for all pairs of Gaussian views at once,
     with probability ``1 - delta``.
     """
-    eta = _distortion(n, widths, delta)
+    eta = distortion(n, widths, delta)
     return np.minimum(wedin(_concentration(eta), within("gap", gap, -1, 1)) + eta, 1)
 
 
@@ -50,14 +50,14 @@ def gaussian_intersection(
     holds for the unshrunk filter with uniform weights and true ranks, on Gaussian rows, for all
     views at once with probability ``1 - delta``.
     """
-    eta, each = _distortion(n, widths, delta), np.atleast_1d(within("gaps", gaps, -1, 1))
+    eta, each = distortion(n, widths, delta), np.atleast_1d(within("gaps", gaps, -1, 1))
     if each.shape[-1] not in (1, len(widths) - 1):
         raise ValueError(f"gaps needs one value for each of the {len(widths) - 1} other views.")
     sines = wedin(np.expand_dims(_concentration(eta), -1), each)
     return np.minimum(intersection(sines, eigengap) + eta, 1)
 
 
-def _distortion(n: ArrayLike, widths: Sequence[ArrayLike], delta: ArrayLike) -> Array:
+def distortion(n: ArrayLike, widths: Sequence[ArrayLike], delta: ArrayLike) -> Array:
     """``eta``: each pair's whitened rows stretch no direction by more than ``1 +- eta``."""
     if not np.iterable(widths) or len(widths) < 2:
         raise ValueError(f"widths needs one width for each of at least two views; got {widths!r}.")

@@ -1,0 +1,154 @@
+"""The methods that say how far a fit can be trusted."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from subcca._estimators import parameters
+from subcca._inference.certificate import NOTHING_FOUND, Bound, Certificate, resampled_bounds
+from subcca._inference.evidence import Evidence
+from subcca._inference.reference import GccaTarget, Target, obstacle
+from subcca._inference.wedin import proven_bounds
+from subcca._moments.moments import Moments, measure
+from subcca._runtime.batches import Resampler, progress
+from subcca._runtime.kernels import Array
+from subcca._runtime.threads import blas_for
+from subcca._spectral.components import score_covariances
+from subcca._spectral.whitening import Blocks
+from subcca._views import inputs
+from subcca._views.container import Views
+from subcca._views.families import read_families
+from subcca._views.inputs import Schema
+
+
+class Data(NamedTuple):
+    """Rows that were passed to a fitted model."""
+
+    evidence: Evidence
+    directions: list[Array]  # the model's, in these rows' whitened coordinates
+    held_out: bool
+
+
+class ErrorBars:
+    """Mixed into the linear estimators."""
+
+    weights_: list[Array]
+    means_: list[Array]
+    shrinkage_: Array
+    pair_correlations_: Array
+    n_samples_: int
+    random_state: Any
+    _schema: Schema
+    _target: Target
+
+    def certify(
+        self,
+        X: Any,
+        level: float = 0.95,
+        *,
+        method: str = "bootstrap",
+        n_resamples: int = 999,
+        groups: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> Certificate:
+        """Bound each view's largest angle to the true subspace, with probability ``level``.
+
+        The truth is this estimator on the population, at the fitted ranks and without shrinkage.
+
+        Parameters
+        ----------
+        X : views or Moments
+            The fitted rows. Other rows of the same population serve as held-out data.
+        level : float, default 0.95
+        method : {"bootstrap", "gaussian", "wedin"}, default "bootstrap"
+            "gaussian" needs only moments, and assumes Gaussian rows. So does "wedin", the papers'
+            proven and far wider bound, for two views or the filter.
+        n_resamples : int, default 999
+        groups : array of shape (n_samples,), optional
+            Rows with the same label, such as a family's, are resampled together.
+        n_jobs : int, optional
+            Threads for the resamples: -1 for all cores, and by default as many as BLAS may use.
+            The result does not depend on it.
+        random_state : int, Generator, RandomState or None, default 0
+        """
+        level = parameters.number("level", level, 0, 1, ends=False)
+        parameters.choice("method", method, ("bootstrap", "gaussian", "wedin"))
+        count = parameters.resamples(n_resamples, 1 - level) * (method != "wedin")
+        if groups is not None and method != "bootstrap":
+            raise ValueError(f"method={method!r} assumes independent rows. Use the default.")
+        with self._given(X, groups, random_state) as data:
+            evidence, m = data.evidence, len(self.weights_)
+            gcca = isinstance(self._target, GccaTarget)
+            if method == "wedin" and gcca and m > 2:
+                raise ValueError(
+                    "The papers prove no bound for GCCA on more than two views. "
+                    "Use the default method, or IntersectionFilter."
+                )
+            if method == "bootstrap" and evidence.views is None and not evidence.has_groups:
+                raise ValueError(
+                    "These moments have no rows to resample. Pass the rows, or, if they are "
+                    "Gaussian, method='gaussian'."
+                )
+            reason = obstacle(self._target, evidence)
+            if reason or self._found_nothing:
+                found = [Bound.none(reason or NOTHING_FOUND, count)] * m
+            elif method == "wedin":
+                found = proven_bounds(self._target, data.directions, evidence.moments, level)
+            else:
+                with progress("certify", m) as bar:
+                    resampler = Resampler(count, parameters.threads(n_jobs), bar)
+                    gaussian = method == "gaussian"
+                    found = resampled_bounds(
+                        self._target, data.directions, evidence, level, gaussian, resampler
+                    )
+        angles, reasons, draws = zip(*found)
+        names = self._schema.layout.names
+        return Certificate(
+            np.array(angles), reasons, np.column_stack(draws), level, method, data.held_out, names
+        )
+
+    @property
+    def _found_nothing(self) -> bool:
+        if isinstance(self._target, GccaTarget):
+            return not self._target.found
+        return not any(self._target.ranks)
+
+    def _read(self, X: Any) -> Views:
+        raise NotImplementedError
+
+    def _require_fitted(self) -> None:
+        raise NotImplementedError
+
+    @contextmanager
+    def _given(self, X: Any, groups: Any, random_state: Any) -> Iterator[Data]:
+        """Read rows or moments, and hold BLAS's threads while they are worked on."""
+        self._require_fitted()
+        seed, layout = parameters.seed(random_state), self._schema.layout
+        rows = None if isinstance(X, Moments) else self._read(X)
+        n = X.n if rows is None else len(rows)
+        with blas_for(sum(min(width, n) for width in layout.widths)):
+            if rows is None:
+                if groups is not None:
+                    raise ValueError("Moments have no rows to group. Pass the rows.")
+                evidence = Evidence(X.arranged_as(layout.completed_by(X.layout)), None, seed)
+            else:
+                inputs.require_all(rows, "Error bars need every view.")
+                moments, used = measure(rows)
+                families = None if groups is None else read_families(groups, rows, moments.n)
+                evidence = Evidence(moments, used, seed, families)
+            factors = evidence.moments.factors
+            directions = [factor.directions(w) for factor, w in zip(factors, self.weights_)]
+            yield Data(evidence, directions, not self._was_fitted_on(evidence.moments, directions))
+
+    def _was_fitted_on(self, moments: Moments, directions: list[Array]) -> bool:
+        """Other rows would not give the same count, means and covariances of the scores."""
+        if moments.n != self.n_samples_:
+            return False
+        for mean, fitted, factor in zip(moments.means, self.means_, moments.factors):
+            if (np.abs(mean - fitted) > 1e-5 * factor.scale + 1e-6 * np.abs(fitted)).any():
+                return False
+        found = score_covariances(Blocks(moments.whitened, moments.ranks), directions)
+        return bool(np.allclose(found, self.pair_correlations_, rtol=0, atol=1e-5))

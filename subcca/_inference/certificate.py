@@ -1,0 +1,194 @@
+"""A bound on each view's largest angle to the true subspace."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from subcca._inference.evidence import Evidence
+from subcca._inference.influence import Influence
+from subcca._inference.linearized import Linearized, freedom, near_ties
+from subcca._inference.reference import Target, solve_reference
+from subcca._inference.tables import percent, table
+from subcca._runtime.batches import Resampler
+from subcca._runtime.kernels import Array
+from subcca._spectral.response import by, inside, times
+from subcca._spectral.thin import polar
+from subcca._views.layout import spans
+
+NOTHING_FOUND = "the fit found no shared dimension here"
+_TIED = "the last component is too close to the next one, or to noise"
+_RIVAL = "a different solution fits almost as well"
+_ORTHOGONAL = "the error could reach a right angle"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Certificate:
+    """How far each view's fitted subspace may be from the true one.
+
+    Attributes
+    ----------
+    angles : array of shape (n_views,)
+        In degrees. Each bounds its view's largest principal angle with probability ``level``.
+    losses : array of shape (n_views,)
+        ``sin^2`` of the angles: the most that a regression on the scores can lose, as a share of
+        the variance that the true scores would explain (Ma and Li).
+    identified : array of shape (n_views,)
+        False where the data supports no bound below 90 degrees.
+    reasons : tuple of str
+        Why a view is not identified, or "".
+    distribution : array of shape (n_resamples, n_views)
+        The resampled angles, of which ``angles`` is a quantile. Empty for ``method="wedin"``.
+    held_out : bool
+        Whether the rows were other than the fitted ones.
+    level, method, view_names
+    """
+
+    angles: Array
+    reasons: tuple[str, ...]
+    distribution: Array
+    level: float
+    method: str
+    held_out: bool
+    view_names: tuple[object, ...]
+
+    @property
+    def identified(self) -> Array:
+        return self.angles < 90
+
+    @property
+    def losses(self) -> Array:
+        return np.sin(np.radians(self.angles)) ** 2
+
+    def __repr__(self) -> str:
+        rows = [
+            (name, f"{angle:.3g}", f"{100 * loss:.3g}%", "yes" if angle < 90 else "no")
+            for name, angle, loss in zip(self.view_names, self.angles, self.losses)
+        ]
+        notes = [f"Not identified: {reason}." for reason in self.reasons if reason]
+        notes += ["This assumes Gaussian rows."] * (self.method != "bootstrap")
+        notes += [
+            "These rows are not the fitted ones, and served as held-out data."
+        ] * self.held_out
+        return table(
+            f"Largest angle to the true subspace, at {percent(self.level)} ({self.method})",
+            ("view", "degrees", "power lost", "identified"),
+            rows,
+            notes,
+        )
+
+
+class Bound(NamedTuple):
+    """One view's part of a certificate."""
+
+    angle: float
+    reason: str
+    draws: Array
+
+    @classmethod
+    def none(cls, reason: str, count: int) -> "Bound":
+        return cls(90.0, reason, np.full(count, 90.0))
+
+
+def resampled_bounds(
+    target: Target,
+    fitted: list[Array],
+    evidence: Evidence,
+    level: float,
+    gaussian: bool,
+    resampler: Resampler,
+) -> list[Bound]:
+    """Draw truths around the unshrunk fit on these rows, and measure the fitted subspaces to each.
+
+    So shrinkage bias counts in full, and the rows need not be the fitted ones.
+    """
+    reference = solve_reference(target, evidence)
+    probes = [np.hstack(pair) for pair in zip(reference.probes, fitted)]
+    influence = Influence(evidence, probes, gaussian)
+    fit = Linearized(reference, influence, level, columns=False)
+    bases, tangents = zip(*map(_tangents, reference.directions, fit.moves))
+    pulls, loose = near_ties(list(tangents), level)
+    bounds = []
+    for i, (own, basis) in enumerate(zip(fitted, bases)):
+        resampler.bar.update()
+        rival = max([basis, *(r[i] for r in fit.rivals)], key=partial(_distance, basis))
+        if not basis.size:
+            bounds.append(Bound.none(NOTHING_FOUND, resampler.count))
+        elif np.linalg.matrix_rank(own) == len(own):  # the whole view
+            bounds.append(Bound(0.0, "", np.zeros(resampler.count)))
+        elif loose[i] or fit.swappable[i].any():
+            bounds.append(Bound.none(_TIED, resampler.count))
+        elif _distance(basis, rival) > 0.5:
+            bounds.append(Bound.none(_RIVAL, resampler.count))
+        else:
+            angles = _Angles(own, basis, rival, pulls[i], influence, i)
+            draws = resampler.draw(angles.draw, evidence.new_seed(), 3 * basis.size)
+            angle = float(np.quantile(draws, level, method="weibull"))
+            bounds.append(Bound(angle, _ORTHOGONAL * (angle >= 90), draws))
+    return bounds
+
+
+def _tangents(directions: Array, moves: Array) -> tuple[Array, Array]:
+    """An orthonormal basis of the directions, and each unit's pull out of their span, as a row."""
+    basis, sizes, turn = np.linalg.svd(directions, full_matrices=False)
+    tangents = by(moves - inside(basis, moves), turn.T / sizes.clip(1e-12))
+    return basis, tangents.swapaxes(0, 1).reshape(moves.shape[1], basis.size)
+
+
+def _distance(basis: Array, other: Array) -> float:
+    """The squared sine of the largest angle."""
+    return float(np.sin(np.radians(largest_angles(basis, other))) ** 2) if basis.size else 0.0
+
+
+class _Angles:
+    """Draws the angle from one view's fitted subspace to a truth near the reference or a rival."""
+
+    def __init__(
+        self,
+        fitted: Array,
+        basis: Array,
+        rival: Array,
+        pulls: Array,
+        influence: Influence,
+        view: int,
+    ) -> None:
+        stretch, along = influence.stretch[view], basis @ (basis.T @ fitted)
+        self.own = np.linalg.qr(along + stretch * (fitted - along))[0]
+        self.pulls, self.centres = stretch * pulls, [basis]
+        if rival is not basis:
+            rival = np.linalg.qr(rival)[0]
+            self.centres.append(rival @ polar(rival.T @ basis))
+        self.dof, self.plane = freedom(np.sum(pulls**2, axis=1)), None
+        if np.linalg.norm(fitted - along) > 1e-5:
+            # Two subspaces that lie apart make an angle that depends on the covariance too.
+            self.plane = np.linalg.qr(np.hstack([basis, fitted]))[0]
+            metric = influence(view, self.plane)[spans(influence.moments.ranks)[view]]
+            self.metric = times(self.plane.T, metric).swapaxes(0, 1).copy()
+            self.dof = min(self.dof, freedom(np.sum(self.metric**2, axis=(1, 2))))
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        multipliers = rng.standard_normal((count, len(self.pulls)))
+        multipliers *= np.sqrt(self.dof / rng.chisquare(self.dof, (count, 1)))
+        if self.plane is None:
+            return self._angles(multipliers)
+        # Shrinkage can amplify the reference's own error, so that may point either way.
+        return np.maximum(self._angles(multipliers), self._angles(-multipliers))
+
+    def _angles(self, multipliers: Array) -> Array:
+        errors = (multipliers @ self.pulls).reshape(len(multipliers), len(self.own), -1)
+        own, truths = self.own, np.array([centre - errors for centre in self.centres])
+        if self.plane is not None:
+            values, axes = np.linalg.eigh(np.tensordot(multipliers, self.metric, 1))
+            bends = self.plane @ (axes * np.expm1(values[:, None].clip(-8, 8) / -2)) @ axes.mT
+            own, truths = (x + bends @ (self.plane.T @ x) for x in (own, truths))
+            own = np.linalg.qr(own)[0]
+        return largest_angles(own, truths).max(axis=0)
+
+
+def largest_angles(basis: Array, spans: Array) -> Array:
+    """In degrees, from the span of each of a stack of matrices to an orthonormal basis."""
+    spans = np.linalg.qr(spans)[0]
+    outside = spans - basis @ (basis.mT @ spans)
+    squares = np.linalg.eigvalsh(outside.mT @ outside)[..., -1]
+    return np.degrees(np.arcsin(np.sqrt(squares.clip(0, 1))))
