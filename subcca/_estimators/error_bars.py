@@ -9,14 +9,14 @@ import numpy as np
 from subcca._estimators import parameters
 from subcca._inference.certificate import NOTHING_FOUND, Bound, Certificate, resampled_bounds
 from subcca._inference.evidence import Evidence
-from subcca._inference.reference import GccaTarget, Target, obstacle
+from subcca._inference.targets import GccaTarget, Target, obstacle
 from subcca._inference.wedin import proven_bounds
 from subcca._moments.moments import Moments, measure
 from subcca._runtime.batches import Resampler, progress
 from subcca._runtime.kernels import Array
 from subcca._runtime.threads import blas_for
 from subcca._spectral.components import score_covariances
-from subcca._spectral.whitening import Blocks
+from subcca._spectral.whitening import plain
 from subcca._views import inputs
 from subcca._views.container import Views
 from subcca._views.families import read_families
@@ -93,7 +93,7 @@ class ErrorBars:
                     "Gaussian, method='gaussian'."
                 )
             reason = obstacle(self._target, evidence)
-            if reason or self._found_nothing:
+            if reason or not self._target.found:
                 found = [Bound.none(reason or NOTHING_FOUND, count)] * m
             elif method == "wedin":
                 found = proven_bounds(self._target, data.directions, evidence.moments, level)
@@ -109,12 +109,6 @@ class ErrorBars:
         return Certificate(
             np.array(angles), reasons, np.column_stack(draws), level, method, data.held_out, names
         )
-
-    @property
-    def _found_nothing(self) -> bool:
-        if isinstance(self._target, GccaTarget):
-            return not self._target.found
-        return not any(self._target.ranks)
 
     def _read(self, X: Any) -> Views:
         raise NotImplementedError
@@ -150,5 +144,5 @@ class ErrorBars:
         for mean, fitted, factor in zip(moments.means, self.means_, moments.factors):
             if (np.abs(mean - fitted) > 1e-5 * factor.scale + 1e-6 * np.abs(fitted)).any():
                 return False
-        found = score_covariances(Blocks(moments.whitened, moments.ranks), directions)
+        found = score_covariances(plain(moments), directions)
         return bool(np.allclose(found, self.pair_correlations_, rtol=0, atol=1e-5))

@@ -8,7 +8,7 @@ from subcca._estimators import parameters
 from subcca._estimators.base import Fit, LinearEstimator, check_components
 from subcca._inference.evidence import Evidence
 from subcca._inference.ranks import shared_rank
-from subcca._inference.reference import GccaTarget
+from subcca._inference.targets import GccaTarget
 from subcca._moments.moments import Moments
 from subcca._spectral.criteria import CRITERIA, solve
 from subcca._spectral.search import Stopping

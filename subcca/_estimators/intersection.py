@@ -10,7 +10,7 @@ from subcca._estimators.base import Fit, LinearEstimator, check_components
 from subcca._inference.evidence import Evidence
 from subcca._inference.joint import Intersection, intersections
 from subcca._inference.ranks import pairwise_ranks
-from subcca._inference.reference import FilterTarget
+from subcca._inference.targets import FilterTarget
 from subcca._moments.moments import Moments
 from subcca._runtime.kernels import Array
 from subcca._spectral.projectors import order_within
@@ -100,7 +100,9 @@ class IntersectionFilter(LinearEstimator, auto_wrap_output_keys=None):  # type: 
         ranks = [k] * m if k else joint
         spectra = [view.eigenvalues for view in views]
         attributes = {
-            "_target": FilterTarget(pair_ranks.copy(), joint, ranks, by_precision),
+            "_target": FilterTarget(
+                pair_ranks.copy(), joint, ranks, by_precision, float(self.max_angle)
+            ),
             "ranks_": np.array(ranks),
             "pairwise_ranks_": pair_ranks,
             "eigenvalues_": spectra,

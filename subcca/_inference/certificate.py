@@ -8,12 +8,12 @@ import numpy as np
 
 from subcca._inference.evidence import Evidence
 from subcca._inference.influence import Influence
-from subcca._inference.linearized import Linearized, freedom, near_ties
-from subcca._inference.reference import Target, solve_reference
+from subcca._inference.linearized import Linearized, freedom
 from subcca._inference.tables import percent, table
+from subcca._inference.targets import Target
 from subcca._runtime.batches import Resampler
 from subcca._runtime.kernels import Array
-from subcca._spectral.response import by, inside, times
+from subcca._spectral.response import as_rows, by, inside, times
 from subcca._spectral.thin import polar
 from subcca._views.layout import spans
 
@@ -103,16 +103,13 @@ def resampled_bounds(
 
     So shrinkage bias counts in full, and the rows need not be the fitted ones.
     """
-    reference = solve_reference(target, evidence)
-    probes = [np.hstack(pair) for pair in zip(reference.probes, fitted)]
-    influence = Influence(evidence, probes, gaussian)
-    fit = Linearized(reference, influence, level, columns=False)
-    bases, tangents = zip(*map(_tangents, reference.directions, fit.moves))
-    pulls, loose = near_ties(list(tangents), level)
+    fit = Linearized(target, evidence, level, also=fitted, gaussian=gaussian)
+    bases, turns = zip(*map(_turns, fit.directions, fit.moves))
+    mixings, loose = fit.past_first_order(list(turns))
     bounds = []
     for i, (own, basis) in enumerate(zip(fitted, bases)):
         resampler.bar.update()
-        rival = max([basis, *(r[i] for r in fit.rivals)], key=partial(_distance, basis))
+        rival = max([basis, *(r[i] for r in fit.alternatives)], key=partial(_distance, basis))
         if not basis.size:
             bounds.append(Bound.none(NOTHING_FOUND, resampler.count))
         elif np.linalg.matrix_rank(own) == len(own):  # the whole view
@@ -122,18 +119,20 @@ def resampled_bounds(
         elif _distance(basis, rival) > 0.5:
             bounds.append(Bound.none(_RIVAL, resampler.count))
         else:
-            angles = _Angles(own, basis, rival, pulls[i], influence, i)
+            angles = _Angles(own, basis, rival, mixings[i] @ turns[i], fit.influence, i)
             draws = resampler.draw(angles.draw, evidence.new_seed(), 3 * basis.size)
             angle = float(np.quantile(draws, level, method="weibull"))
             bounds.append(Bound(angle, _ORTHOGONAL * (angle >= 90), draws))
-    return bounds
+    if fit.variant is None:
+        return bounds
+    others = resampled_bounds(fit.variant, fitted, evidence, level, gaussian, resampler)
+    return [max(pair, key=lambda bound: bound.angle) for pair in zip(bounds, others)]
 
 
-def _tangents(directions: Array, moves: Array) -> tuple[Array, Array]:
+def _turns(directions: Array, moves: Array) -> tuple[Array, Array]:
     """An orthonormal basis of the directions, and each unit's pull out of their span, as a row."""
     basis, sizes, turn = np.linalg.svd(directions, full_matrices=False)
-    tangents = by(moves - inside(basis, moves), turn.T / sizes.clip(1e-12))
-    return basis, tangents.swapaxes(0, 1).reshape(moves.shape[1], basis.size)
+    return basis, as_rows(by(moves - inside(basis, moves), turn.T / sizes.clip(1e-12)))
 
 
 def _distance(basis: Array, other: Array) -> float:

@@ -31,15 +31,15 @@ class Intersection:
     """One view's pairwise subspaces ``U_j``, with the correlations along their columns."""
 
     def __init__(self, bases: Sequence[Array], correlations: Sequence[Array], n: int) -> None:
-        self.bases = bases
+        self.bases, self.n = bases, n
         # A column's error towards any one outside direction has variance (1 - t^2) / (n t^2).
         squares = [np.clip(np.maximum(t, 0) ** 2, 1 / n, 1 - 1e-6) for t in correlations]
-        self._variances = [(1 - square) / (n * square) for square in squares]
-        self.eigenvalues, self._vectors = averaged_projector(bases, np.ones(len(bases)))
+        self.variances = [(1 - square) / (n * square) for square in squares]
+        self.eigenvalues, self.vectors = averaged_projector(bases, np.ones(len(bases)))
 
     def rank(self, max_angle: float, level: float) -> int:
         """How many leading eigenvectors are within ``max_angle`` and noise of every subspace."""
-        vectors = self._vectors[:, : min(basis.shape[1] for basis in self.bases)]
+        vectors = self.vectors[:, : min(basis.shape[1] for basis in self.bases)]
         inside, variances = self._coordinates(vectors)
         outside = np.array([len(basis) - basis.shape[1] for basis in self.bases])
         quantiles = np.where(outside > 0, special.chdtri(np.maximum(outside, 1), level), 0)
@@ -53,27 +53,25 @@ class Intersection:
         """The least ``max_angle`` that would keep the first eigenvector, were there no noise."""
         if not all(basis.size for basis in self.bases):
             return 90.0
-        outside = (1 - self._coordinates(self._vectors[:, :1])[0]).clip(0, 1)
+        outside = (1 - self._coordinates(self.vectors[:, :1])[0]).clip(0, 1)
         square = outside.max() if outside.max() > _HALF_WAY else outside.mean()
         return float(np.degrees(np.arcsin(np.sqrt(square))))
 
     def subspace(self, rank: int, by_precision: bool) -> Array:
         """The top eigenspace, solved once more with weights ``1 / v_j`` if ``by_precision``."""
         if not rank or not by_precision:
-            return self._vectors[:, :rank]
+            return self.vectors[:, :rank]
         return averaged_projector(self.bases, self.weights(rank, by_precision))[1][:, :rank]
 
     def weights(self, rank: int, by_precision: bool) -> Array:
         """Each pairwise subspace's share in ``subspace``."""
         if not rank or not by_precision:
             return np.full(len(self.bases), 1 / len(self.bases))
-        precisions = 1 / self._coordinates(self._vectors[:, :rank])[1].mean(axis=1)
+        precisions = 1 / self._coordinates(self.vectors[:, :rank])[1].mean(axis=1)
         return precisions / precisions.sum()
 
     def _coordinates(self, vectors: Array) -> tuple[Array, Array]:
         """For each subspace and vector: the squared length inside, and the variance ``v_j``."""
         squares = [(basis.T @ vectors) ** 2 + 1e-30 for basis in self.bases]
         inside = np.array([square.sum(axis=0) for square in squares])
-        return inside, np.array(
-            [v @ square for v, square in zip(self._variances, squares)]
-        ) / inside
+        return inside, np.array([v @ square for v, square in zip(self.variances, squares)]) / inside

@@ -1,16 +1,15 @@
 """The linearized bootstrap: each unit's pull on the solution, in place of refits."""
 
-from itertools import starmap
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
+from subcca._inference.evidence import Evidence
 from subcca._inference.influence import Influence
-from subcca._inference.reference import Reference
+from subcca._inference.targets import FilterTarget, Target
 from subcca._runtime.kernels import Array
-from subcca._spectral.criteria import Rival
 from subcca._spectral.eigen import top_singular
-from subcca._spectral.response import objective_response
 
 _MODES = 4
 _TIE_MARGIN = 1.2
@@ -18,29 +17,65 @@ _NEGLIGIBLE, _SATURATED = 0.03, 0.7  # radians
 
 
 class Linearized:
-    """An unshrunk fit, and how far each unit of the data moves it."""
+    """An unshrunk fit, how far each unit of the data moves it, and what else it could have been.
+
+    ``also`` are further vectors of each view whose covariances the caller needs to perturb.
+    """
 
     def __init__(
-        self, reference: Reference, influence: Influence, level: float, columns: bool
+        self,
+        target: Target,
+        evidence: Evidence,
+        level: float,
+        *,
+        also: list[Array] | None = None,
+        gaussian: bool = False,
+        columns: bool = False,
     ) -> None:
-        self.reference, self.influence, self.level = reference, influence, level
-        self.moves = reference.moves(influence, columns)
-        self.swappable = reference.swappable(influence, self._doubtful, columns)
-        self.rivals = [rival.complete() for rival in reference.rivals if self._is_close(rival)]
+        reference = target.reference(evidence.moments)
+        self.level = level
+        self.blocks, self.directions = reference.blocks, reference.directions
+        probes = [np.hstack(pair) for pair in zip(reference.probes, also or self.directions)]
+        self.influence = Influence(evidence, probes if also else reference.probes, gaussian)
+        response = reference.respond(self.influence, self._doubtful, columns)
+        self.moves, steps, self.swappable, self.alternatives, smaller = response
+        # The other target that the same estimator could have on the population.
+        self.variant = None
+        if smaller and isinstance(target, FilterTarget):
+            self.variant = replace(target, joint=smaller)
+        self._steps = [_softest(step) for step in steps if np.linalg.norm(step) > _NEGLIGIBLE]
 
-    def _is_close(self, rival: Rival) -> bool:
-        """Whether another local optimum could be the highest in the population."""
-        holder = [w[:, rival.columns] for w in self.reference.directions]
-        (ours, our_moves), (theirs, their_moves) = (
-            objective_response(
-                self.reference.blocks,
-                bases,
-                self.reference.criterion,
-                list(starmap(self.influence, enumerate(bases))),
-            )
-            for bases in (holder, rival.bases)
-        )
-        return bool(self._doubtful(np.array(ours - theirs), our_moves - their_moves))
+    def past_first_order(self, turns: list[Array]) -> tuple[list[Array], list[bool]]:
+        """For each view's turns, a row for each unit: how to remix the units, and if it is loose.
+
+        Between two close components the first-order error is not the angle but
+        ``sin(2 angle) / 2``. Where its confidence limit passes one half, they cannot be told apart.
+        """
+        damping = np.eye(len(turns[0]))
+        # A loose view turns by a right angle at the most, and drags the others no further.
+        for own in sorted(turns, key=lambda own: -np.linalg.norm(own)):
+            if np.linalg.norm(own) > _SATURATED:
+                errors, modes = _softest(damping @ own)
+                damping = _scaled(damping, modes, np.minimum(_SATURATED / errors, 1))
+        through_steps = damping
+        for errors, modes in self._steps:
+            gains = np.minimum(self._gains(errors), np.maximum(_SATURATED / errors, 1))
+            through_steps = _scaled(through_steps, modes, gains)
+        mixings, loose = [], []
+        for own in turns:
+            direct, largest = damping, 0.0
+            if np.linalg.norm(own) > _NEGLIGIBLE:
+                errors, modes = _softest(damping @ own)
+                direct, largest = _scaled(damping, modes, self._gains(errors)), errors[0]
+            # A step's tie is often the very same one, so the two gains must not multiply.
+            mixings.append(max(direct, through_steps, key=lambda x: np.linalg.norm(x @ own)))
+            loose.append(2 * _TIE_MARGIN * two_sided(max(self.level, 0.95)) * largest >= 1)
+        return mixings, loose
+
+    def _gains(self, errors: Array) -> Array:
+        """One over ``cos(2 angle)`` at the confidence limit: the curvature is that much less there."""
+        sines = 2 * two_sided(self.level) * errors
+        return 1 / np.sqrt(np.maximum(1 - sines**2, 0.25))
 
     def _doubtful(self, leads: Array, pulls: Array) -> Array:
         # A lead and its pulls are both those of these rows, so the gain has no place here.
@@ -51,29 +86,6 @@ class Linearized:
 def two_sided(level: float) -> float:
     """The standard errors on either side of a normal interval."""
     return float(special.ndtri((1 + level) / 2))
-
-
-def near_ties(pulls: list[Array], level: float) -> tuple[list[Array], list[bool]]:
-    """Carry each view's pulls, one unit to a row, past first order; and say which are loose.
-
-    Between two close components the first-order error is not the angle but ``sin(2 angle) / 2``.
-    Where its confidence limit passes one half, the data cannot tell the two apart.
-    """
-    pulls = list(pulls)
-    # A loose view turns by a right angle at the most, and drags the others no further than that.
-    for i in np.argsort([-np.linalg.norm(own) for own in pulls]):
-        if np.linalg.norm(pulls[i]) > _SATURATED:
-            errors, modes = _softest(pulls[i])
-            if errors[0] > _SATURATED:
-                pulls = [_scaled(own, modes, np.minimum(_SATURATED / errors, 1)) for own in pulls]
-    loose = [False] * len(pulls)
-    for i, own in enumerate(pulls):
-        if np.linalg.norm(own) > _NEGLIGIBLE:
-            errors, modes = _softest(own)
-            loose[i] = 2 * _TIE_MARGIN * two_sided(max(level, 0.95)) * errors[0] >= 1
-            sines = np.minimum(2 * two_sided(level) * errors, 1)
-            pulls[i] = _scaled(own, modes, 2 * np.tan(np.arcsin(sines) / 2) / sines)
-    return pulls, loose
 
 
 def _softest(pulls: Array) -> tuple[Array, Array]:

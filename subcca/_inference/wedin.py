@@ -4,11 +4,11 @@ import numpy as np
 
 from subcca import bounds
 from subcca._inference.certificate import NOTHING_FOUND, Bound, largest_angles
-from subcca._inference.reference import FilterTarget, Target
+from subcca._inference.targets import FilterTarget, Target
 from subcca._moments.moments import Moments
 from subcca._runtime.kernels import Array
 from subcca._spectral.projectors import averaged_projector, pairwise_bases
-from subcca._spectral.whitening import Blocks
+from subcca._spectral.whitening import plain
 from subcca.bounds._gaussian import distortion
 
 _TOO_FEW = "the proven bound needs many more rows; the default method is far sharper"
@@ -19,7 +19,7 @@ def proven_bounds(
 ) -> list[Bound]:
     """Bound the paper's own estimator on these rows, and add the fitted subspace's angle to it."""
     blocks, n, sizes, m = (
-        Blocks(moments.whitened, moments.ranks),
+        plain(moments),
         moments.n,
         moments.ranks,
         len(fitted),

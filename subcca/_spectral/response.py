@@ -74,6 +74,12 @@ def inside(basis: Array, stack: Array) -> Array:
     return times(basis, times(basis.T, stack))
 
 
+def as_rows(stack: Array) -> Array:
+    """One flat row for each perturbation."""
+    height, count, width = stack.shape
+    return stack.swapaxes(0, 1).reshape(count, height * width)
+
+
 def per_gap(pulls: Array, kept: Array, values: Array) -> Array:
     """``pulls[b, :, a] / (kept[a] - values[b])``: how far eigenvector a turns towards b."""
     gaps = kept - values[:, None]

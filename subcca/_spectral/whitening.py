@@ -71,21 +71,25 @@ class Whitening:
     @property
     def plain(self) -> Blocks:
         """The blocks without shrinkage, whose singular values are canonical correlations."""
-        return Blocks(self.moments.whitened, self.blocks.sizes)
+        return plain(self.moments)
+
+
+def plain(moments: Moments) -> Blocks:
+    return Blocks(moments.whitened, moments.ranks)
 
 
 def whiten(moments: Moments, shrinkage: Sequence[float]) -> Whitening:
     """Form ``R_ij = M_i^(-1/2) S_ij M_j^(-1/2)`` (MV, Eq. 8), up to a rotation of each view."""
-    plain = Blocks(moments.whitened, moments.ranks)
+    blocks = plain(moments)
     if not any(shrinkage):
-        return Whitening(moments, list(shrinkage), [], plain)
+        return Whitening(moments, list(shrinkage), [], blocks)
 
     def shrunk_map(view: int) -> Array:
         root, c = moments.factors[view].root, shrinkage[view]
         return root @ shrunk_whitener(root.T @ root, c) if c else np.eye(len(root))
 
-    maps = in_threads(shrunk_map, range(len(shrinkage)), sum(size**3 for size in plain.sizes))
-    return Whitening(moments, list(shrinkage), maps, plain.within(maps))
+    maps = in_threads(shrunk_map, range(len(shrinkage)), sum(size**3 for size in blocks.sizes))
+    return Whitening(moments, list(shrinkage), maps, blocks.within(maps))
 
 
 def shrunk_whitener(covariance: Array, shrinkage: float) -> Array:
