@@ -9,6 +9,8 @@ import numpy as np
 from subcca._estimators import parameters
 from subcca._inference.certificate import NOTHING_FOUND, Bound, Certificate, resampled_bounds
 from subcca._inference.evidence import Evidence
+from subcca._inference.intervals import Intervals, intervals
+from subcca._inference.permutation import PermutationTest, stepwise_test
 from subcca._inference.targets import GccaTarget, Target, obstacle
 from subcca._inference.wedin import proven_bounds
 from subcca._moments.moments import Moments, measure
@@ -16,7 +18,7 @@ from subcca._runtime.batches import Resampler, progress
 from subcca._runtime.kernels import Array
 from subcca._runtime.threads import blas_for
 from subcca._spectral.components import score_covariances
-from subcca._spectral.whitening import plain
+from subcca._spectral.whitening import plain, whiten
 from subcca._views import inputs
 from subcca._views.container import Views
 from subcca._views.families import read_families
@@ -38,6 +40,7 @@ class ErrorBars:
     means_: list[Array]
     shrinkage_: Array
     pair_correlations_: Array
+    canonical_correlations_: Array
     n_samples_: int
     random_state: Any
     _schema: Schema
@@ -110,6 +113,53 @@ class ErrorBars:
             np.array(angles), reasons, np.column_stack(draws), level, method, data.held_out, names
         )
 
+    def permutation_test(
+        self,
+        X: Any,
+        *,
+        n_resamples: int = 999,
+        groups: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> PermutationTest:
+        """Test each component in turn, with control of the family-wise error.
+
+        The null is zero correlation, not independence, so heavy tails do no harm. X must be the
+        fitted rows. The other parameters are those of ``certify``.
+        """
+        count, threads = parameters.count("n_resamples", n_resamples), parameters.threads(n_jobs)
+        with self._given(X, groups, random_state) as data, progress("permutation_test", 1) as bar:
+            _require_fitted_rows(data, "permutation_test")
+            return stepwise_test(
+                whiten(data.evidence.moments, self.shrinkage_.tolist()),
+                data.evidence,
+                self.canonical_correlations_,
+                not isinstance(self._target, GccaTarget),
+                Resampler(count, threads, bar),
+            )
+
+    def confidence_intervals(
+        self,
+        X: Any,
+        level: float = 0.95,
+        *,
+        n_resamples: int = 999,
+        groups: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> Intervals:
+        """An interval for each canonical correlation, loading and weight, corrected for bias.
+
+        Each holds its population value, without shrinkage and with the model's signs, with
+        probability ``level``. X must be the fitted rows. The parameters are those of ``certify``.
+        """
+        level = parameters.number("level", level, 0, 1, ends=False)
+        count = parameters.resamples(n_resamples, (1 - level) / 2)
+        with self._given(X, groups, random_state) as data, progress("intervals", 1) as bar:
+            _require_fitted_rows(data, "confidence_intervals")
+            resampler = Resampler(count, parameters.threads(n_jobs), bar)
+            return intervals(self._target, data.directions, data.evidence, level, resampler)
+
     def _read(self, X: Any) -> Views:
         raise NotImplementedError
 
@@ -146,3 +196,16 @@ class ErrorBars:
                 return False
         found = score_covariances(plain(moments), directions)
         return bool(np.allclose(found, self.pair_correlations_, rtol=0, atol=1e-5))
+
+
+def _require_fitted_rows(data: Data, method: str) -> None:
+    if data.evidence.views is None:
+        raise ValueError(
+            f"{method} resamples rows, and Moments have none. Pass the fitted rows, or use "
+            "certify or classical_test, which take moments."
+        )
+    if data.held_out:
+        raise ValueError(
+            f"These are not the rows that the model was fitted on, and {method} is about that fit. "
+            "Pass the fitted rows, or fit on these. certify and score take held-out rows."
+        )

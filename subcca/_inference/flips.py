@@ -12,13 +12,13 @@ from typing import Protocol
 import numpy as np
 
 from subcca._inference.tracy_widom import upper_quantile
+from subcca._runtime.batches import batch_sizes
 from subcca._runtime.kernels import Array
 
 # The largest singular value has skewness from 0.3 (Tracy-Widom) to 1 (one column on each side).
 _SKEWNESS = 0.8
 _FIRST_FLIPS, _FEW_FLIPS, _MOST_FLIPS = 8, 32, 10_000
 _COUNTING_OPERATIONS = 1e9
-_BATCH_CELLS = 2**20
 
 # Draws the largest singular values of a given number of cross-products from a null.
 Null = Callable[[int, np.random.Generator], Array]
@@ -40,10 +40,12 @@ class Flips(Protocol):
 
 
 class RowFlips:
-    """Flips single rows, once the mean and earlier scores are rotated out of them."""
+    """Flips rows or families, once the mean and earlier scores are rotated out of them."""
 
-    def __init__(self, x: Array, y: Array) -> None:
+    def __init__(self, x: Array, y: Array, families: Array | None = None) -> None:
         self.x, self.y = x, y
+        self.units = np.arange(len(x)) if families is None else families
+        self._n_units = int(self.units.max()) + 1
         self._rotate_out(np.ones((len(x), 1)))
 
     @property
@@ -55,12 +57,15 @@ class RowFlips:
 
     def nulls(self) -> list[Null]:
         # Centred sparse counts are too skewed for flips alone, and permuting is exact for them.
-        return [partial(self._draw, _flipped), partial(self._draw, _permuted)]
+        return [partial(self._draw, self._flipped), partial(self._draw, _permuted)]
 
     def _draw(self, scramble: Callable[..., Array], count: int, rng: np.random.Generator) -> Array:
         narrow, wide = sorted([self.x, self.y], key=lambda side: side.shape[1])
-        batches = _batches(count, narrow.size)
+        batches = batch_sizes(count, narrow.size)
         return np.concatenate([_largest(scramble(narrow, size, rng).mT @ wide) for size in batches])
+
+    def _flipped(self, rows: Array, count: int, rng: np.random.Generator) -> Array:
+        return rows * _signs(count, self._n_units, rng)[:, self.units, None]
 
     def remove(self, left: Array, right: Array, count: int) -> None:
         scores = self.x @ left[:, :count] + self.y @ right[:, :count]
@@ -80,19 +85,24 @@ class RowFlips:
         left, cosines, right = np.linalg.svd(basis[gone])
         spill = basis[kept] @ (right.T / (1 + cosines)) @ left.T
         residuals = [side - basis @ (basis.T @ side) for side in (self.x, self.y)]
+        self.units = self.units[kept]
         self.x, self.y = (side[kept] - spill @ side[gone] for side in residuals)
 
 
 class GroupFlips:
-    """Flips the cross-products of whole groups of rows about their mean: cheap on tall data."""
+    """Flips the cross-products of whole groups of rows: cheap on tall data.
 
-    def __init__(self, groups: Array, own: slice, rest: Array, joint: Array) -> None:
+    ``centred`` flips them about their mean, so that strong components do not lift the null. That
+    is not exact, as flipping them whole is.
+    """
+
+    def __init__(self, groups: Array, own: slice, rest: Array, joint: Array, centred: bool) -> None:
         counts, means = groups[:, -1, -1], groups[:, -1].sum(axis=0) / groups[:, -1, -1].sum()
         shares = (counts / counts.sum())[:, None, None]
         products = groups[:, own][:, :, rest] - means[own, None] * groups[:, -1:, rest]
         products = products @ joint
         self.total = products.sum(axis=0)
-        self.terms = (products - shares * self.total) / np.sqrt(1 - shares)
+        self.terms = (products - shares * self.total) / np.sqrt(1 - shares) if centred else products
 
     @property
     def cost(self) -> int:
@@ -105,7 +115,7 @@ class GroupFlips:
         return [self._draw]
 
     def _draw(self, count: int, rng: np.random.Generator) -> Array:
-        signs = (_signs(size, len(self.terms), rng) for size in _batches(count, self.total.size))
+        signs = (_signs(size, len(self.terms), rng) for size in batch_sizes(count, self.total.size))
         return np.concatenate([_largest(np.tensordot(s, self.terms, axes=1)) for s in signs])
 
     def remove(self, left: Array, right: Array, count: int) -> None:
@@ -174,15 +184,6 @@ def _threshold(
         if observed > tail or hopeless or len(draws) >= most:
             return tail
         draws = np.append(draws, null(min(len(draws), most - len(draws)), rng))
-
-
-def _batches(count: int, cells: int) -> list[int]:
-    size = max(_BATCH_CELLS // cells, 1)
-    return [min(size, count - start) for start in range(0, count, size)]
-
-
-def _flipped(rows: Array, count: int, rng: np.random.Generator) -> Array:
-    return rows * _signs(count, len(rows), rng)[:, :, None]
 
 
 def _permuted(rows: Array, count: int, rng: np.random.Generator) -> Array:

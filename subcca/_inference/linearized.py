@@ -73,7 +73,7 @@ class Linearized:
         return mixings, loose
 
     def _gains(self, errors: Array) -> Array:
-        """One over ``cos(2 angle)`` at the confidence limit: the curvature is that much less there."""
+        """One over ``cos(2 angle)`` at the confidence limit, where the curvature is less."""
         sines = 2 * two_sided(self.level) * errors
         return 1 / np.sqrt(np.maximum(1 - sines**2, 0.25))
 

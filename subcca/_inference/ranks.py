@@ -1,21 +1,19 @@
 """How many dimensions views share: screen with a formula, and resample the close calls."""
 
-from collections.abc import Sequence
 from functools import reduce
 from itertools import combinations
 
 import numpy as np
 
+from subcca._inference.comparison import CROWDED_ROWS, Comparison
 from subcca._inference.evidence import Evidence
-from subcca._inference.flips import Flips, GroupFlips, RowFlips, count_above_flips, tame
+from subcca._inference.flips import count_above_flips
 from subcca._inference.tracy_widom import noise_threshold
 from subcca._runtime.kernels import Array
 from subcca._spectral.eigen import top_singular
-from subcca._spectral.whitening import AMPLE_ROWS, Whitening, automatic_shrinkage, shrunk_whitener
+from subcca._spectral.whitening import AMPLE_ROWS, Whitening
 from subcca._views.layout import spans
 
-# With fewer rows than this for each dimension, plain CCA has little power.
-_CROWDED_ROWS = 3
 _TALL_ROWS = 30_000
 
 
@@ -45,47 +43,22 @@ def pairwise_ranks(
     return ranks
 
 
-class _Test:
+class _Test(Comparison):
     """Tests the canonical correlations between one view and some others, strongest first."""
-
-    def __init__(
-        self, whitening: Whitening, evidence: Evidence, view: int, others: Sequence[int]
-    ) -> None:
-        self.whitening, self.evidence, self.view, self.others = whitening, evidence, view, others
-        self.plain, self.n = whitening.plain, whitening.moments.n
-        self.own, self.rest = self.plain.spans[view], self.plain.positions(others)
-        self.p, self.q = self.plain.sizes[view], len(self.rest)
 
     def count(self, level: float, known: int) -> int:
         """The number of shared dimensions, given that it is at least ``known``."""
         ceiling = min(self.p, self.q, self.n - 2)
         if known >= ceiling:
             return known
-        if self._needs_shrinkage():
-            return count_above_flips(self._shrunk_flips(), known, ceiling, level, self.evidence.rng)
-        return self._count_unshrunk(level, known)
-
-    def _needs_shrinkage(self) -> bool:
-        crowding = self.n / (self.p + self.q)
-        if not any(self.whitening.shrinkage[i] for i in (self.view, *self.others)):
-            return len(self.others) > 1 and crowding < _CROWDED_ROWS
         # Groups are the only real rows that moments have, and they suit plain CCA alone.
         only_groups = self.evidence.views is None and self.evidence.has_groups
-        return crowding < (_CROWDED_ROWS if only_groups else AMPLE_ROWS)
-
-    def _shrunk_flips(self) -> Flips:
-        x, y = self._tamed_rows(shrunk=True)
-        if len(self.others) > 1:
-            _, shrinkage = automatic_shrinkage(self.n, [self.p, self.q], [self.p, self.q])
-            y = y @ shrunk_whitener(y.T @ y / (self.n - 1), shrinkage)
-        return RowFlips(x, y)
+        if self.needs_shrinkage(CROWDED_ROWS if only_groups else AMPLE_ROWS):
+            return count_above_flips(self.shrunk_flips(), known, ceiling, level, self.evidence.rng)
+        return self._count_unshrunk(level, known)
 
     def _count_unshrunk(self, level: float, known: int) -> int:
-        evidence = self.evidence
-        joint = np.eye(self.q)
-        if len(self.others) > 1:
-            joint = shrunk_whitener(self.plain.of(self.others).matrix, 0.0)
-            joint = joint[:, joint.any(axis=0)]
+        evidence, joint = self.evidence, self.joint
         cross = self.plain.matrix[self.own][:, self.rest] @ joint
         p, q = cross.shape
         gram = cross @ cross.T if p <= q else cross.T @ cross
@@ -101,12 +74,14 @@ class _Test:
             tall = known < ceiling and self.n >= _TALL_ROWS
             if tall and self._explained_by_tails(cross, joint, known, level):
                 return known
-        elif not evidence.has_groups or self.n < _CROWDED_ROWS * (p + q):
+        elif not evidence.has_groups or self.n < CROWDED_ROWS * (p + q):
             evidence.assumed_gaussian = True
             return ceiling
         if ceiling == known:
             return known
-        return count_above_flips(self._plain_flips(joint), known, ceiling, level, evidence.rng)
+        return count_above_flips(
+            self.plain_flips(centred=True), known, ceiling, level, evidence.rng
+        )
 
     def _beyond_doubt(self, left: Array, right: Array, level: float) -> Array:
         """Which components would pass on a few of the rows, even if they counted for far less.
@@ -142,26 +117,6 @@ class _Test:
             directions[j] = right[span]
         scores = self.evidence.some_scores(directions, count)
         return scores[self.view], reduce(np.add, (scores[j] for j in self.others))
-
-    def _plain_flips(self, joint: Array) -> Flips:
-        evidence = self.evidence
-        ample = self.n >= AMPLE_ROWS * (self.p + self.q)
-        if evidence.has_groups and (ample or evidence.views is None):
-            return GroupFlips(evidence.groups, self.own, self.rest, joint)
-        x, y = self._tamed_rows(shrunk=False)
-        return RowFlips(x, y @ joint)
-
-    def _tamed_rows(self, shrunk: bool) -> tuple[Array, Array]:
-        views = []
-        for i in (self.view, *self.others):
-            rows = self.evidence.rows[:, self.plain.spans[i]]
-            rows = (
-                rows @ self.whitening.maps[i]
-                if shrunk and self.whitening.shrinkage[i]
-                else rows.copy()
-            )
-            views.append(tame(rows, self.n, float(np.vdot(rows, rows)) / self.n))
-        return views[0], np.hstack(views[1:])
 
 
 def _leading(passed: Array) -> int:

@@ -19,8 +19,28 @@ def upper_quantile(level: float, skewness: float) -> float:
 def noise_threshold(n: ArrayLike, p: ArrayLike, q: ArrayLike, level: float) -> Array:
     """The first correlation that ``n`` uncorrelated Gaussian rows exceed with chance ``level``.
 
-    The logit of its square is nearly Tracy-Widom (Johnstone 2008, Theorem 1), and that law is
-    nearly a shifted gamma (Chiani 2014). It is 1 where the widths leave no freedom.
+    It is 1 where the widths leave no freedom.
+    """
+    centre, spread, roomy = _logit_law(n, p, q)
+    quantile = _MEAN + _DEVIATION * upper_quantile(level, _SKEWNESS)
+    return np.where(roomy, np.sqrt(special.expit(centre + spread * quantile)), 1.0)
+
+
+def noise_pvalue(n: ArrayLike, p: ArrayLike, q: ArrayLike, correlation: Array) -> Array:
+    """The inverse of ``noise_threshold``: the chance that noise exceeds a correlation."""
+    centre, spread, roomy = _logit_law(n, p, q)
+    standard = ((special.logit(correlation**2) - centre) / spread - _MEAN) / _DEVIATION
+    shape = 4 / _SKEWNESS**2
+    return np.where(
+        roomy, special.gammaincc(shape, np.maximum(shape + standard * shape**0.5, 0)), 1
+    )
+
+
+def _logit_law(n: ArrayLike, p: ArrayLike, q: ArrayLike) -> tuple[Array, Array, Array]:
+    """The centre and spread of the logit of the first squared correlation, and where they hold.
+
+    That logit is nearly Tracy-Widom (Johnstone 2008, Theorem 1), and that law is nearly a shifted
+    gamma (Chiani 2014).
     """
     freedom = np.asarray(n, dtype=float) - 2
     roomy = freedom > np.add(p, q) - 1
@@ -29,5 +49,4 @@ def noise_threshold(n: ArrayLike, p: ArrayLike, q: ArrayLike, level: float) -> A
     phi = 2 * np.arcsin(np.sqrt((np.maximum(p, q) - 0.5) / freedom))
     centre = 2 * np.log(np.tan((phi + gamma) / 2))
     spread = np.cbrt(16 / freedom**2 / (np.sin(phi + gamma) ** 2 * np.sin(phi) * np.sin(gamma)))
-    quantile = _MEAN + _DEVIATION * upper_quantile(level, _SKEWNESS)
-    return np.where(roomy, np.sqrt(special.expit(centre + spread * quantile)), 1.0)
+    return centre, spread, roomy

@@ -1,0 +1,147 @@
+"""A p-value for each component in turn, from sign flips with the earlier components removed."""
+
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+
+from subcca._inference.comparison import CROWDED_ROWS, Comparison
+from subcca._inference.evidence import Evidence
+from subcca._inference.tables import table
+from subcca._moments.groups import N_GROUPS
+from subcca._runtime.batches import Resampler
+from subcca._runtime.kernels import Array
+from subcca._spectral.whitening import Whitening
+
+_MOST_GROUPS, _GROUP_CELLS = 256, 2**23
+# Permutations only guard the flips. A component this many deviations above a few needs no more.
+_GUARD_DRAWS, _CLEAR_OF_GUARD = 32, 8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PermutationTest:
+    """Which components can be told from noise.
+
+    Attributes
+    ----------
+    pvalues : array of shape (n_components,)
+        Adjusted, so that reading off all those below a level errs with at most that chance.
+    statistics : array of shape (n_components,)
+        Each step's largest correlation, in standard deviations above the mean of its null.
+    distribution : array of shape (n_resamples, n_components)
+        The null draws that decided each step, on that scale.
+    correlations : array of shape (n_components,)
+        The model's ``canonical_correlations_``.
+    null : str
+        What step a tests.
+    """
+
+    pvalues: Array
+    statistics: Array
+    distribution: Array
+    correlations: Array
+    null: str
+
+    def __repr__(self) -> str:
+        rows = [
+            (a + 1, f"{correlation:.3f}", f"{p:.3g}")
+            for a, (correlation, p) in enumerate(zip(self.correlations, self.pvalues))
+        ]
+        return table(
+            f"Stepwise test, {len(self.distribution)} resamples",
+            ("component", "correlation", "p-value"),
+            rows,
+            [f"The null at component a: {self.null}."],
+        )
+
+
+def stepwise_test(
+    whitening: Whitening, evidence: Evidence, correlations: Array, pairwise: bool, draws: Resampler
+) -> PermutationTest:
+    """One view can reject GCCA's null. The filter's is ``pairwise``, and needs every pair to."""
+    m, size = len(whitening.shrinkage), len(whitening.plain.matrix)
+    evidence.n_groups = int(np.clip(_GROUP_CELLS // size**2, N_GROUPS, _MOST_GROUPS))
+    if pairwise or m == 2:
+        sets = [[(i, [j])] for i, j in combinations(range(m), 2)]
+        null = (
+            f"{'some pair of views shares' if m > 2 else 'the views share'} fewer than a dimensions"
+        )
+    else:
+        sets = [[(i, [j for j in range(m) if j != i]) for i in range(m)]]
+        null = "no view shares a dimensions with the others"
+    k, outcomes = len(correlations), []
+    draws.bar.total = k * len(sets)
+    for members in sets if k else ():
+        family = _Family([Comparison(whitening, evidence, *pair) for pair in members], draws)
+        outcomes.append([family.test(step, evidence.new_seed()) for step in range(k)])
+    worst = [max(step, key=lambda found: (found[0], -found[1])) for step in zip(*outcomes)]
+    pvalues, statistics, nulls = (np.array([step[part] for step in worst]) for part in range(3))
+    distribution = nulls.reshape(k, draws.count).T
+    return PermutationTest(
+        np.maximum.accumulate(pvalues), statistics, distribution, correlations.copy(), null
+    )
+
+
+Outcome = tuple[float, float, Array]  # a p-value, its statistic and the null draws
+
+
+class _Family:
+    """Comparisons of which any one may reject, judged by the largest standardized statistic."""
+
+    def __init__(self, comparisons: list[Comparison], draws: Resampler) -> None:
+        self.flips = [
+            c.shrunk_flips() if c.needs_shrinkage(CROWDED_ROWS) else c.plain_flips(centred=False)
+            for c in comparisons
+        ]
+        self.draws, self.rows = draws, comparisons[0].n
+        self.removed, self.nulls = 0, list[Array]()
+        self._decompose()
+
+    def test(self, step: int, seed: int) -> Outcome:
+        self.draws.bar.update()
+        # Removing components only lowers the null, so a clear one needs no draws of its own.
+        if self.nulls and (found := self._judge(step))[0] * (self.draws.count + 1) < 1.5:
+            return found
+        ahead = step - self.removed
+        kept = [pair for pair in zip(self.flips, self.svds) if len(pair[1].S) > ahead]
+        if not kept or step >= self.rows - 2:
+            self.nulls = []
+            return 1.0, 0.0, np.zeros(self.draws.count)
+        self.flips, self.removed = [flips for flips, _ in kept], step
+        for flips, svd in kept if ahead else ():
+            flips.remove(svd.U, svd.Vh.T, ahead)
+        self._decompose()
+        self.nulls = [self._draw(0, seed, self.draws)]
+        if all(len(flips.nulls()) > 1 for flips in self.flips):
+            few = replace(self.draws, count=min(_GUARD_DRAWS, self.draws.count))
+            guard = self._draw(1, seed, few)
+            self.nulls.append(guard)
+            if self._outcome(guard, step)[1] < _CLEAR_OF_GUARD:
+                self.nulls[1] = self._draw(1, seed, self.draws)
+        return self._judge(step)
+
+    def _decompose(self) -> None:
+        self.svds = [np.linalg.svd(flips.observed()) for flips in self.flips]
+
+    def _draw(self, kind: int, seed: int, draws: Resampler) -> Array:
+        """One seed gives every comparison the same signs, which keeps their dependence."""
+        return np.array([draws.draw(flips.nulls()[kind], seed) for flips in self.flips])
+
+    def _judge(self, step: int) -> Outcome:
+        flipped, *guards = (self._outcome(null, step) for null in self.nulls)
+        for p, statistic, null in guards:
+            if len(null) < self.draws.count and statistic < _CLEAR_OF_GUARD:
+                return 1.0, statistic, null  # too few draws to say
+            if len(null) == self.draws.count and p > flipped[0]:
+                return p, statistic, null
+        return flipped
+
+    def _outcome(self, nulls: Array, step: int) -> Outcome:
+        at = step - self.removed
+        observed = np.array([svd.S[at] if at < len(svd.S) else 0.0 for svd in self.svds])
+        # A tie, to rounding, counts against the component.
+        rounding = 1e-9 * self.rows
+        centres, scales = nulls.mean(axis=1), nulls.std(axis=1) + 1e3 * rounding
+        largest = ((nulls.T - centres) / scales).max(axis=1)
+        statistic = float(((observed - rounding - centres) / scales).max())
+        return (1 + np.sum(largest >= statistic)) / (1 + len(largest)), statistic, largest
