@@ -94,4 +94,6 @@ def main(runs):
     print("", row("rows x widths", "correlation", "ours", "Wilks"), row(*["---"] * 4), sep="\n")
     for n, widths, correlation in POWER_CELLS:
         powers = many(detections, runs, n, widths, correlation).mean(axis=0)
-        print(row(f"{n:,} x {widths}", correlation, *(f"{100 * x:.1f}" for x in powers)), flush=True)
+        print(
+            row(f"{n:,} x {widths}", correlation, *(f"{100 * x:.1f}" for x in powers)), flush=True
+        )

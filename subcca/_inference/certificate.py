@@ -104,8 +104,8 @@ def resampled_bounds(
     So shrinkage bias counts in full, and the rows need not be the fitted ones.
     """
     fit = Linearized(target, evidence, level, also=fitted, gaussian=gaussian)
-    bases, turns = zip(*map(_turns, fit.directions, fit.moves))
-    mixings, loose = fit.past_first_order(list(turns))
+    bases, turns = map(list, zip(*map(_turns, fit.directions, fit.moves)))
+    mixings, loose = fit.past_first_order(turns, fit.damping(turns))
     bounds = []
     for i, (own, basis) in enumerate(zip(fitted, bases)):
         resampler.bar.update()

@@ -1,14 +1,17 @@
 """One view against some others, and the sign flips that suit their shape."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from subcca._inference.evidence import Evidence
 from subcca._inference.flips import Flips, GroupFlips, RowFlips, tame
+from subcca._inference.residuals import Residuals, squared_lengths
 from subcca._runtime.kernels import Array
 from subcca._spectral.whitening import AMPLE_ROWS, Whitening, automatic_shrinkage, shrunk_whitener
+from subcca._views.layout import spans
 
 # With fewer rows than this for each dimension, plain CCA has little power.
 CROWDED_ROWS = 3
@@ -39,28 +42,44 @@ class Comparison:
         return crowding < rows_per_dimension
 
     def shrunk_flips(self) -> Flips:
-        x, y = self._tamed_rows(shrunk=True)
+        """Whitened only after centring, which must not tie rows of unequal size to one another."""
+        views, moments = (self.view, *self.others), self.whitening.moments
+        standardized, odds = [], []
+        for i, z in zip(views, self._rows()):
+            c = self.whitening.shrinkage[i]
+            standardized.append(z @ moments.factors[i].root if c else z)
+            shrunk = z @ self.whitening.maps[i] if c else z
+            squares = np.einsum("ij,ij->i", shrunk, shrunk)
+            odds.append(squares / (1 - squares * (1 - c) / (self.n - 1)))  # with the row left out
+        sizes, families = np.column_stack([odds[0], sum(odds[1:])]), self.evidence.families
+        rows = Residuals.about_mean(np.hstack(standardized), sizes, families, weighted=True)
+        places = spans(self.plain.sizes[i] for i in views)
+        x, *rest = (
+            self._tamed(self._whitened(rows.values[:, place], self.whitening.shrinkage[i]))
+            for i, place in zip(views, places)
+        )
+        y = np.hstack(rest)
         if len(self.others) > 1:
-            _, shrinkage = automatic_shrinkage(self.n, [self.p, self.q], [self.p, self.q])
-            y = y @ shrunk_whitener(y.T @ y / (self.n - 1), shrinkage)
-        return RowFlips(x, y, self.evidence.families)
+            y = self._whitened(
+                y, automatic_shrinkage(self.n, [self.p, self.q], [self.p, self.q])[1]
+            )
+        return RowFlips(replace(rows, values=np.hstack([x, y])), self.p)
 
     def plain_flips(self, centred: bool) -> Flips:
         evidence = self.evidence
         ample = self.n >= AMPLE_ROWS * (self.p + self.q)
         if evidence.has_groups and (ample or evidence.views is None):
             return GroupFlips(evidence.groups, self.own, self.rest, self.joint, centred)
-        x, y = self._tamed_rows(shrunk=False)
-        return RowFlips(x, y @ self.joint, evidence.families)
+        x, *rest = (self._tamed(z.copy()) for z in self._rows())
+        y = np.hstack(rest) @ self.joint
+        rows, sizes = np.hstack([x, y]), squared_lengths(x, y)
+        return RowFlips(Residuals.about_mean(rows, sizes, evidence.families, False), self.p)
 
-    def _tamed_rows(self, shrunk: bool) -> tuple[Array, Array]:
-        views = []
-        for i in (self.view, *self.others):
-            rows = self.evidence.rows[:, self.plain.spans[i]]
-            rows = (
-                rows @ self.whitening.maps[i]
-                if shrunk and self.whitening.shrinkage[i]
-                else rows.copy()
-            )
-            views.append(tame(rows, self.n, float(np.vdot(rows, rows)) / self.n))
-        return views[0], np.hstack(views[1:])
+    def _rows(self) -> list[Array]:
+        return [self.evidence.rows[:, self.plain.spans[i]] for i in (self.view, *self.others)]
+
+    def _whitened(self, rows: Array, shrinkage: float) -> Array:
+        return rows @ shrunk_whitener(rows.T @ rows / (self.n - 1), shrinkage)
+
+    def _tamed(self, rows: Array) -> Array:
+        return tame(rows, self.n, float(np.vdot(rows, rows)) / self.n)

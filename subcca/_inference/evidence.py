@@ -34,6 +34,7 @@ class Evidence:
     ) -> None:
         self.moments, self.views, self._seed = moments, views, seed
         self.families, self.n_groups = families, n_groups
+        self.n_units = moments.n if families is None else int(families.max()) + 1
         self.assumed_gaussian = False
 
     @cached_property
@@ -45,16 +46,15 @@ class Evidence:
 
     def deal(self, n_groups: int) -> Array:
         """A group for each row, among at most this many, with families kept together."""
-        if self.families is None:
-            return groups.deal(self.moments.n, n_groups, self.rng)
-        return groups.deal(int(self.families.max()) + 1, n_groups, self.rng)[self.families]
+        labels = groups.deal(self.n_units, n_groups, self.rng)
+        return labels if self.families is None else labels[self.families]
 
     @property
     def has_groups(self) -> bool:
         if self.views is None:
             return self.moments.groups is not None and len(self.moments.groups) >= _FEWEST_GROUPS
         # With few rows in a group, the rows themselves are as quick and lose nothing.
-        plenty = self.moments.n >= 20 * groups.N_GROUPS
+        plenty = self.n_units >= 20 * groups.N_GROUPS
         return plenty and groups.affordable(len(self.moments.whitened))
 
     @cached_property

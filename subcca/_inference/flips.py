@@ -6,19 +6,23 @@ sides, so heavy tails and a shared scale stay in the null distribution. Permutin
 
 import math
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Protocol
 
 import numpy as np
+from scipy import special
 
+from subcca._inference.residuals import Residuals, squared_lengths
 from subcca._inference.tracy_widom import upper_quantile
 from subcca._runtime.batches import batch_sizes
-from subcca._runtime.kernels import Array
+from subcca._runtime.kernels import Array, kernel
 
 # The largest singular value has skewness from 0.3 (Tracy-Widom) to 1 (one column on each side).
 _SKEWNESS = 0.8
 _FIRST_FLIPS, _FEW_FLIPS, _MOST_FLIPS = 8, 32, 10_000
 _COUNTING_OPERATIONS = 1e9
+_TERM_CELLS = 2**22
 
 # Draws the largest singular values of a given number of cross-products from a null.
 Null = Callable[[int, np.random.Generator], Array]
@@ -40,13 +44,14 @@ class Flips(Protocol):
 
 
 class RowFlips:
-    """Flips rows or families, once the mean and earlier scores are rotated out of them."""
+    """Flips rows or families, once the mean and earlier scores are rotated out of them.
 
-    def __init__(self, x: Array, y: Array, families: Array | None = None) -> None:
-        self.x, self.y = x, y
-        self.units = np.arange(len(x)) if families is None else families
-        self._n_units = int(self.units.max()) + 1
-        self._rotate_out(np.ones((len(x), 1)))
+    The first ``p`` columns are one side.
+    """
+
+    def __init__(self, rows: Residuals, p: int) -> None:
+        self._n_units = int(rows.units.max(initial=0)) + 1
+        self._set(rows, p)
 
     @property
     def cost(self) -> int:
@@ -57,36 +62,53 @@ class RowFlips:
 
     def nulls(self) -> list[Null]:
         # Centred sparse counts are too skewed for flips alone, and permuting is exact for them.
-        return [partial(self._draw, self._flipped), partial(self._draw, _permuted)]
-
-    def _draw(self, scramble: Callable[..., Array], count: int, rng: np.random.Generator) -> Array:
-        narrow, wide = sorted([self.x, self.y], key=lambda side: side.shape[1])
-        batches = batch_sizes(count, narrow.size)
-        return np.concatenate([_largest(scramble(narrow, size, rng).mT @ wide) for size in batches])
-
-    def _flipped(self, rows: Array, count: int, rng: np.random.Generator) -> Array:
-        return rows * _signs(count, self._n_units, rng)[:, self.units, None]
+        small_families = len(self.x) <= 4 * self._n_units
+        return [self._flipped, self._permuted] if small_families else [self._flipped]
 
     def remove(self, left: Array, right: Array, count: int) -> None:
         scores = self.x @ left[:, :count] + self.y @ right[:, :count]
-        self.x, self.y = self.x @ left[:, count:], self.y @ right[:, count:]
-        self._rotate_out(scores)
+        x, y = self.x @ left[:, count:], self.y @ right[:, count:]
+        rows = replace(self.rows, values=np.hstack([x, y]))
+        self._set(rows.without(scores, squared_lengths(x, y)), x.shape[1])
 
-    def _rotate_out(self, nuisance: Array) -> None:
-        """Trade the nuisance directions for as many rows, and leave the others nearly alone.
+    def _set(self, rows: Residuals, p: int) -> None:
+        self.rows, self.x, self.y = rows, rows.values[:, :p].copy(), rows.values[:, p:].copy()
+        vars(self).pop("_terms", None)
 
-        These are Theil's BLUS residuals. Flipping ordinary residuals would bring back the
-        directions that the observed rows lack, and lower the null. The smallest rows go.
-        """
-        basis, count = np.linalg.qr(nuisance)[0], nuisance.shape[1]
-        sizes = np.einsum("ij,ij->i", self.x, self.x) * np.einsum("ij,ij->i", self.y, self.y)
-        order = np.argsort(sizes, kind="stable")
-        gone, kept = order[:count], order[count:]
-        left, cosines, right = np.linalg.svd(basis[gone])
-        spill = basis[kept] @ (right.T / (1 + cosines)) @ left.T
-        residuals = [side - basis @ (basis.T @ side) for side in (self.x, self.y)]
-        self.units = self.units[kept]
-        self.x, self.y = (side[kept] - spill @ side[gone] for side in residuals)
+    def _flipped(self, count: int, rng: np.random.Generator) -> Array:
+        cells = self.x.shape[1] * self.y.shape[1]
+        if count > _FEW_FLIPS and self._n_units * cells <= _TERM_CELLS:
+            return _flipped_terms(self._terms, count, rng)
+        return self._draw(
+            lambda rows, size: rows * _signs(size, self._n_units, rng)[:, self.rows.units, None],
+            count,
+        )
+
+    def _permuted(self, count: int, rng: np.random.Generator) -> Array:
+        order = np.arange(len(self.x))
+        return self._draw(
+            lambda rows, size: rows[rng.permuted(np.tile(order, (size, 1)), axis=1)], count
+        )
+
+    def _draw(self, scramble: Callable[[Array, int], Array], count: int) -> Array:
+        narrow, wide = sorted([self.x, self.y], key=lambda side: side.shape[1])
+        batches = batch_sizes(count, narrow.size)
+        return np.concatenate([_largest(scramble(narrow, size).mT @ wide) for size in batches])
+
+    @cached_property
+    def _terms(self) -> Array:
+        """Each unit's cross-product, so that many flips are one matrix product."""
+        terms = np.zeros((self._n_units, self.x.shape[1], self.y.shape[1]))
+        _add_outer_products(self.x, self.y, self.rows.units, terms)
+        return terms
+
+
+@kernel
+def _add_outer_products(x: Array, y: Array, units: Array, terms: Array) -> None:
+    for row, unit in enumerate(units):
+        for a in range(x.shape[1]):
+            for b in range(y.shape[1]):
+                terms[unit, a, b] += x[row, a] * y[row, b]
 
 
 class GroupFlips:
@@ -112,11 +134,7 @@ class GroupFlips:
         return self.total
 
     def nulls(self) -> list[Null]:
-        return [self._draw]
-
-    def _draw(self, count: int, rng: np.random.Generator) -> Array:
-        signs = (_signs(size, len(self.terms), rng) for size in batch_sizes(count, self.total.size))
-        return np.concatenate([_largest(np.tensordot(s, self.terms, axes=1)) for s in signs])
+        return [partial(_flipped_terms, self.terms)]
 
     def remove(self, left: Array, right: Array, count: int) -> None:
         self.total = left[:, count:].T @ self.total @ right[:, count:]
@@ -129,7 +147,9 @@ def tame(rows: Array, n: int, mean_square: float) -> Array:
     A flip cannot undo the correlation of a single row, so one outlier would lift the null above
     every real component. The limit grows with ``n``: in the end no row is touched.
     """
-    limit = mean_square * max(2.0, 0.5 * np.sqrt(n / rows.shape[1]))
+    width = rows.shape[1]
+    gaussian = special.chdtri(width, 0.5 / n) / width  # which about one Gaussian row would reach
+    limit = mean_square * max(2.0, gaussian, 0.5 * np.sqrt(n / width))
     squares = np.einsum("ij,ij->i", rows, rows)
     long = np.flatnonzero(squares > limit)
     rows[long] *= np.sqrt(limit / squares[long])[:, None]
@@ -186,8 +206,11 @@ def _threshold(
         draws = np.append(draws, null(min(len(draws), most - len(draws)), rng))
 
 
-def _permuted(rows: Array, count: int, rng: np.random.Generator) -> Array:
-    return rows[rng.permuted(np.tile(np.arange(len(rows)), (count, 1)), axis=1)]
+def _flipped_terms(terms: Array, count: int, rng: np.random.Generator) -> Array:
+    signs = (
+        _signs(size, len(terms), rng) for size in batch_sizes(count, terms[0].size + len(terms))
+    )
+    return np.concatenate([_largest(np.tensordot(s, terms, axes=1)) for s in signs])
 
 
 def _signs(count: int, size: int, rng: np.random.Generator) -> Array:

@@ -45,18 +45,26 @@ class Linearized:
             self.variant = replace(target, joint=smaller)
         self._steps = [_softest(step) for step in steps if np.linalg.norm(step) > _NEGLIGIBLE]
 
-    def past_first_order(self, turns: list[Array]) -> tuple[list[Array], list[bool]]:
-        """For each view's turns, a row for each unit: how to remix the units, and if it is loose.
+    def damping(self, turns: list[Array]) -> Array:
+        """How to remix the units, so that no view turns, or drags others, past a right angle.
 
-        Between two close components the first-order error is not the angle but
-        ``sin(2 angle) / 2``. Where its confidence limit passes one half, they cannot be told apart.
+        Each view's ``turns`` have a row for each unit.
         """
         damping = np.eye(len(turns[0]))
-        # A loose view turns by a right angle at the most, and drags the others no further.
         for own in sorted(turns, key=lambda own: -np.linalg.norm(own)):
             if np.linalg.norm(own) > _SATURATED:
                 errors, modes = _softest(damping @ own)
                 damping = _scaled(damping, modes, np.minimum(_SATURATED / errors, 1))
+        return damping
+
+    def past_first_order(
+        self, turns: list[Array], damping: Array
+    ) -> tuple[list[Array], list[bool]]:
+        """For each view: how to remix the units to allow for near ties, and whether it is loose.
+
+        Between two close components the first-order error is not the angle but
+        ``sin(2 angle) / 2``. Where its confidence limit passes one half, they cannot be told apart.
+        """
         through_steps = damping
         for errors, modes in self._steps:
             gains = np.minimum(self._gains(errors), np.maximum(_SATURATED / errors, 1))

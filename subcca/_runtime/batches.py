@@ -47,3 +47,8 @@ class Resampler:
             return found
 
         return np.concatenate(in_threads(run, range(len(sizes)), threads=self.threads))
+
+    def share(self, work: Callable[[Array], Array], rows: Array) -> Array:
+        """Stack ``work`` over blocks of rows, where it makes ``count`` draws for each row."""
+        blocks = np.split(rows, np.cumsum(batch_sizes(len(rows), self.count))[:-1])
+        return np.concatenate(in_threads(work, blocks, threads=self.threads))
