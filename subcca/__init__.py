@@ -8,6 +8,8 @@ from subcca._inference.classical import ClassicalTest, classical_test
 from subcca._inference.intervals import Intervals
 from subcca._inference.permutation import PermutationTest
 from subcca._moments.moments import Moments
+from subcca._planning.pilot import Plan
+from subcca._planning.plan import sample_size
 from subcca._spectral.cross_covariance import normalized_cross_covariances
 from subcca._views.container import Views
 
@@ -19,6 +21,7 @@ __all__ = [
     "Intervals",
     "Moments",
     "PermutationTest",
+    "Plan",
     "Views",
     "bounds",
     "classical_test",
@@ -26,4 +29,5 @@ __all__ = [
     "hermite",
     "metrics",
     "normalized_cross_covariances",
+    "sample_size",
 ]

@@ -13,6 +13,7 @@ from subcca._estimators import parameters
 from subcca._estimators.error_bars import ErrorBars
 from subcca._estimators.output import FrameOutput
 from subcca._inference.evidence import Evidence
+from subcca._inference.targets import is_saturated
 from subcca._moments.moments import Moments, measure
 from subcca._moments.repeats import repeated_columns
 from subcca._moments.scores import consensus, correlations, project
@@ -165,6 +166,7 @@ class LinearEstimator(ErrorBars, TransformerMixin, FrameOutput, auto_wrap_output
         fitted = {
             "_schema": schema,
             "n_features_in_": schema.width,
+            "_pilot": None if is_saturated(whitening.moments) else whitening.plain,
             "n_samples_": whitening.moments.n,
             "n_views_": len(schema.layout.names),
             "view_names_": list(schema.layout.names),

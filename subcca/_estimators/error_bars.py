@@ -11,14 +11,16 @@ from subcca._inference.certificate import NOTHING_FOUND, Bound, Certificate, res
 from subcca._inference.evidence import Evidence
 from subcca._inference.intervals import Intervals, intervals
 from subcca._inference.permutation import PermutationTest, stepwise_test
-from subcca._inference.targets import GccaTarget, Target, obstacle
+from subcca._inference.targets import GccaTarget, Target, obstacle, too_few_rows
 from subcca._inference.wedin import proven_bounds
-from subcca._moments.moments import Moments, measure
+from subcca._moments.moments import Moments, measure, whitened_moments
+from subcca._planning.pilot import Plan, no_plan, plan_from_pilot
+from subcca._planning.plan import Goal
 from subcca._runtime.batches import Resampler, progress
 from subcca._runtime.kernels import Array
 from subcca._runtime.threads import blas_for
 from subcca._spectral.components import score_covariances
-from subcca._spectral.whitening import plain, whiten
+from subcca._spectral.whitening import Blocks, plain, whiten
 from subcca._views import inputs
 from subcca._views.container import Views
 from subcca._views.families import read_families
@@ -45,6 +47,7 @@ class ErrorBars:
     random_state: Any
     _schema: Schema
     _target: Target
+    _pilot: Blocks | None  # the whitened covariance, where rows are enough to plan from it
 
     def certify(
         self,
@@ -159,6 +162,37 @@ class ErrorBars:
             _require_fitted_rows(data, "confidence_intervals")
             resampler = Resampler(count, parameters.threads(n_jobs), bar)
             return intervals(self._target, data.directions, data.evidence, level, resampler)
+
+    def sample_size(
+        self,
+        angle: float | None = None,
+        level: float = 0.95,
+        *,
+        power: float | None = None,
+        significance: float = 0.05,
+        X: Any = None,
+        groups: Any = None,
+        random_state: Any = 0,
+    ) -> Plan:
+        """Plan a study with this fit as its pilot; the targets are those of ``subcca.sample_size``.
+
+        Give the fitted rows as ``X``, and any ``groups``, to allow for heavy tails and families.
+        Otherwise the rows are taken to be Gaussian.
+        """
+        self._require_fitted()
+        goal = Goal.of(angle, level, power, significance)
+        if X is not None:
+            with self._given(X, groups, random_state) as data:
+                _require_fitted_rows(data, "sample_size")
+                return plan_from_pilot(self._target, data.evidence, goal)
+        if groups is not None:
+            raise ValueError("groups labels the pilot's rows. Pass those too, as X=.")
+        if self._pilot is None:
+            return no_plan(self._target, goal, too_few_rows(self.n_samples_))
+        with blas_for(len(self._pilot.matrix)):
+            moments = whitened_moments(self._pilot.matrix, self._pilot.sizes, self.n_samples_)
+            evidence = Evidence(moments, None, parameters.seed(random_state))
+            return plan_from_pilot(self._target, evidence, goal)
 
     def _read(self, X: Any) -> Views:
         raise NotImplementedError

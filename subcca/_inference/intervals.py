@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
+from scipy import special
 
 from subcca._inference.columns import Columns, Estimate
 from subcca._inference.evidence import Evidence
-from subcca._inference.linearized import Linearized, two_sided
+from subcca._inference.linearized import Linearized, freedom
 from subcca._inference.ranks import pairwise_ranks
 from subcca._inference.tables import percent, table
 from subcca._inference.targets import Target, obstacle
@@ -113,7 +114,8 @@ class _Bootstrap:
         rows = pulls.reshape(-1, pulls.shape[-1])
         quantiles = self.resampler.share(self._quantiles, rows).reshape(*bias.shape, 2)
         errors = widening * np.sqrt(np.sum(pulls**2, axis=-1) + bias_variance.clip(0))
-        reach = np.maximum(quantiles * [1, -1], two_sided(self.level)) * errors[..., None]
+        student = special.stdtrit(freedom(pulls**2), (1 + self.level) / 2)
+        reach = np.maximum(quantiles * [1, -1], student[..., None]) * errors[..., None]
         reach += _BIAS_DOUBT * np.abs(bias)[..., None]
         ends = np.stack([values.min(axis=0), values.max(axis=0)], axis=-1)
         return ends - bias[..., None] + reach * [-1, 1]

@@ -59,6 +59,15 @@ Target = GccaTarget | FilterTarget
 def obstacle(target: Target, evidence: Evidence) -> str:
     """Why these rows can give no unshrunk solution, if they cannot."""
     n, ranks = evidence.moments.n, evidence.moments.ranks
-    if sum(sorted(ranks)[-2:]) >= n - 1:
-        return f"{n} rows are too few for a fit without shrinkage to compare with"
+    if is_saturated(evidence.moments):
+        return too_few_rows(n)
     return "" if min(ranks) and target.fits_in(ranks) else "these rows vary in too few dimensions"
+
+
+def is_saturated(moments: Moments) -> bool:
+    """Whether some pair of views correlates perfectly, or nearly, whatever the rows are."""
+    return sum(sorted(moments.ranks)[-2:]) >= moments.n - 1
+
+
+def too_few_rows(n: int) -> str:
+    return f"{n} rows are too few to fit this many columns without shrinkage"

@@ -198,6 +198,13 @@ def from_root(views: Views, n: int, epsilons: tuple[float, ...] | None = None) -
     return Moments(n, views.layout, means, factors, whitened, epsilons)
 
 
+def whitened_moments(whitened: Array, ranks: list[int], n: int) -> Moments:
+    """The moments of views whose columns are ``z`` itself."""
+    layout = Layout(tuple(range(len(ranks))), tuple(ranks), (None,) * len(ranks), named=False)
+    factors = [Factor(np.ones(rank), None, np.eye(rank), np.eye(rank)) for rank in ranks]
+    return Moments(n, layout, [*map(np.zeros, ranks)], factors, whitened, (EPSILON,) * len(ranks))
+
+
 def _read_means(means: Any, table: Table) -> Array:
     if means is None:
         return np.zeros(table.width)

@@ -1,0 +1,138 @@
+"""The rows that a study needs, from a pilot fit whose correlations are too high."""
+
+import math
+from dataclasses import dataclass
+from itertools import permutations
+
+import numpy as np
+
+from subcca._inference.evidence import Evidence
+from subcca._inference.influence import Influence
+from subcca._inference.linearized import two_sided
+from subcca._inference.ranks import pairwise_ranks, shared_rank
+from subcca._inference.tables import percent, table
+from subcca._inference.targets import FilterTarget, Target, obstacle
+from subcca._planning.limit import deflated
+from subcca._planning.plan import Goal
+from subcca._runtime.kernels import Array
+from subcca._spectral.components import mean_over_pairs, score_covariances, unit_columns
+from subcca._spectral.contests import runner_up
+from subcca._spectral.response import inside
+from subcca._spectral.whitening import Blocks, whiten
+
+_RANGE, _SIGNIFICANCE = 0.95, 0.01
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan:
+    """The rows that a study like the pilot needs. Each count is an int, or ``math.inf``.
+
+    Attributes
+    ----------
+    n : int or inf
+        At the pilot's correlations, corrected for their upward bias.
+    low, high : int or inf
+        At the ends of their 95% intervals.
+    correlations : array of shape (n_components,)
+        The corrected ones, as means over the pairs of views. NaN if there is no plan.
+    reason : str
+        Why ``n`` or ``high`` is infinite, or "".
+    design_effect : float or None
+        How many of the pilot's rows are worth one Gaussian row. None if it was not measured.
+    goal : the angle, level, power and significance that were asked for
+    """
+
+    n: float
+    low: float
+    high: float
+    correlations: Array
+    reason: str
+    design_effect: float | None
+    goal: Goal
+
+    def __repr__(self) -> str:
+        goal, aims = self.goal, []
+        if goal.angle is not None:
+            aims.append(f"every view within {goal.angle:g} degrees, at {percent(goal.level)}")
+        if goal.power is not None:
+            aims.append(f"{percent(goal.power)} power, at significance {goal.significance:g}")
+        rows = "This assumes Gaussian rows. Pass the pilot's rows to allow for their tails."
+        if self.design_effect is not None:
+            rows = f"{self.design_effect:.2f} of the pilot's rows are worth one Gaussian row."
+        counts = [
+            f"{n:,}" if math.isfinite(n) else "no limit" for n in (self.n, self.low, self.high)
+        ]
+        return table(
+            f"Rows needed for {' and '.join(aims)}",
+            ("", "best guess", "at the least", "at the most"),
+            [("rows", *counts)],
+            [self.reason, rows * math.isfinite(self.n)],
+        )
+
+
+def no_plan(target: Target, goal: Goal, reason: str) -> Plan:
+    k = min(target.ranks) if isinstance(target, FilterTarget) else target.k
+    reason = f"The pilot supports no plan: {reason}."
+    return Plan(math.inf, math.inf, math.inf, np.full(k, np.nan), reason, None, goal)
+
+
+def plan_from_pilot(target: Target, evidence: Evidence, goal: Goal) -> Plan:
+    moments, filtered = evidence.moments, isinstance(target, FilterTarget)
+    if reason := obstacle(target, evidence):
+        return no_plan(target, goal, reason)
+    whitening, widths = whiten(moments, [0.0] * len(moments.ranks)), np.array(moments.ranks)
+    directions = target.reference(moments).directions
+    k, m = min(own.shape[1] for own in directions), len(widths)
+    if filtered:
+        found = pairwise_ranks(whitening, evidence, _SIGNIFICANCE, 0)[np.triu_indices(m, 1)].min()
+    else:
+        found = shared_rank(whitening, evidence, _SIGNIFICANCE)
+    if not target.found or not 0 < k <= found:
+        return no_plan(target, goal, "its weakest component cannot be told from noise")
+    if k > widths.min():
+        return no_plan(target, goal, "a view has fewer dimensions than there are components")
+    units = [unit_columns(own[:, :k].copy()) for own in directions]
+    seen = _with_runner_up(
+        whitening.blocks, units, getattr(target, "criterion", "nuclear"), filtered
+    )
+    effect = None if evidence.views is None else _design_effect(evidence, whitening.blocks, units)
+    rows = max(moments.n / (effect or 1), widths.max() + 4)
+
+    def scenario(luck: float) -> tuple[float, Array]:
+        """Were the kept components this many errors stronger, and the next as much weaker."""
+        steps = np.where(np.arange(len(seen)) < k, luck, -luck) / np.sqrt(rows - 3)
+        shifted = np.tanh(np.arctanh(seen.clip(0, 1 - 1e-12)) + steps[:, None, None]).clip(0)
+        sources = deflated(np.where(np.eye(m), 1, shifted), np.maximum(widths - 1, 0) / rows)
+        sources = np.where(np.eye(m), 1, sources.clip(0, 1 - 1e-9))
+        means = mean_over_pairs(sources.T)
+        n = goal.rows(widths, sources[: k + np.count_nonzero(means[k:])], k) * (effect or 1)
+        return n if math.isinf(n) else math.ceil(n), means[:k]
+
+    (n, means), (low, _), (high, _) = map(scenario, np.array([0, 1, -1]) * two_sided(_RANGE))
+    if math.isinf(high):
+        reason = "The weakest component may be noise in some view, or tied with the next one."
+    return Plan(n, min(low, n), max(high, n), means, reason, effect, goal)
+
+
+def _with_runner_up(blocks: Blocks, units: list[Array], criterion: str, filtered: bool) -> Array:
+    """The correlations (r, m, m) of the kept scores and, if every view has room, of the next."""
+    seen = np.abs(score_covariances(blocks, units)).T
+    if len(seen) == min(blocks.sizes):
+        return seen
+    following = [unit_columns(own) for own in runner_up(blocks, units, criterion)]
+    last = np.abs(score_covariances(blocks, following)).T
+    # The filter passes over what some pair lacks.
+    return np.concatenate([seen, np.minimum(last, last.min()) if filtered else last])
+
+
+def _design_effect(evidence: Evidence, blocks: Blocks, units: list[Array]) -> float:
+    """The variance of the pull on each view's weights, over that for Gaussian rows."""
+    correlations, variances = score_covariances(blocks, units), []
+    for gaussian in (False, True):
+        influence, total = Influence(evidence, units, gaussian), 1e-18
+        change = [influence(i, unit) for i, unit in enumerate(units)]
+        for i, j in permutations(range(len(units)), 2):
+            pull = (change[j] - change[i] * correlations[i, j])[blocks.spans[i]]
+            total += np.sum((pull - inside(np.linalg.qr(units[i])[0], pull)) ** 2)
+        variances.append(total)
+    return max(float(variances[0] / variances[1]), 1.0)
