@@ -74,7 +74,9 @@ class Linearized:
             direct, largest = damping, 0.0
             if np.linalg.norm(own) > _NEGLIGIBLE:
                 errors, modes = _softest(damping @ own)
-                direct, largest = _scaled(damping, modes, self._gains(errors)), errors[0]
+                # The other curvatures are uncertain too, the more so the softer this mode is.
+                least, largest = 1 + min(errors[0], 0.25) / 2, errors[0]
+                direct = least * _scaled(damping, modes, np.maximum(self._gains(errors) / least, 1))
             # A step's tie is often the very same one, so the two gains must not multiply.
             mixings.append(max(direct, through_steps, key=lambda x: np.linalg.norm(x @ own)))
             loose.append(2 * _TIE_MARGIN * two_sided(max(self.level, 0.95)) * largest >= 1)
