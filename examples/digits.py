@@ -38,3 +38,7 @@ for model in (gcca, joint):
     print(f"  correlations, fitted rows:   {model.canonical_correlations_}")
     print(f"  correlations, held-out rows: {np.array(held_out)}")
     print(f"  accuracy of logistic regression on the scores, 5 folds: {accuracy:.1%}")
+
+leading = GCCA(5).fit(views)
+print("\nHow far can GCCA's first five components, fitted on all the digits, be trusted?")
+print(leading.certify(views), leading.permutation_test(views), sep="\n\n")

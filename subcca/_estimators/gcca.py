@@ -56,7 +56,7 @@ class GCCA(LinearEstimator, auto_wrap_output_keys=None):  # type: ignore[call-ar
     rank_ : int
         Only with "auto": the most dimensions that one view shares with the others. May be 0.
     shrinkage_ : array of shape (n_views,)
-    n_components_, n_views_, n_iter_, n_features_in_ : int
+    n_components_, n_views_, n_iter_, n_samples_, n_features_in_ : int
     converged_ : bool
     view_names_ : list
     feature_names_in_ : array

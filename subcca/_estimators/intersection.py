@@ -53,7 +53,7 @@ class IntersectionFilter(LinearEstimator, auto_wrap_output_keys=None):  # type: 
     eigengaps_ : array of shape (n_views,)
         One minus the first eigenvalue that was left out.
     weights_, means_, loadings_, pair_correlations_, canonical_correlations_, shrinkage_
-        As in ``GCCA``, like ``n_views_``, ``view_names_`` and the feature attributes.
+        As in ``GCCA``, like ``n_views_``, ``n_samples_`` and the names of views and features.
     """
 
     def __init__(

@@ -63,7 +63,7 @@ def shrinkage(value: Any, moments: Moments) -> list[float]:
 
 def resamples(value: Any, tail: float) -> int:
     """``n_resamples``, if that many can reach a quantile with this share beyond it."""
-    if count("n_resamples", value) < (least := math.ceil(1 / tail - 1 - 1e-9)):
+    if count("n_resamples", value) < (least := math.ceil((1 - 1e-9) / tail - 1)):
         raise ValueError(f"This level needs n_resamples of at least {least}; got {value}.")
     return int(value)
 

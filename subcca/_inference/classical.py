@@ -106,9 +106,13 @@ def _pillai(squares: Array, spare: int, p: Array, q: Array) -> Approximation:
 
 
 def _hotelling_lawley(squares: Array, spare: int, p: Array, q: Array) -> Approximation:
-    trace, df1 = _tails(quotient(squares, 1 - squares)), p * q
-    df2 = q * (_error(spare, q) - q - 1) + 2
-    return trace, trace * df2 / (q * df1), df1, df2
+    """McKeon's (1974) F, which matches two moments; or Pillai's, where those do not exist."""
+    trace, df1, error = _tails(quotient(squares, 1 - squares)), p * q, _error(spare, q)
+    free = error - q - 1
+    ratio = quotient((p + free) * (q + free), (free + 1) * (free - 2))
+    df2 = np.where(free > 2, 4 + (df1 + 2) / (ratio - 1), q * free + 2)
+    scale = np.where(free > 2, quotient(df2 - 2, free), q)
+    return trace, trace * df2 / (scale * df1), df1, df2
 
 
 def _roy(squares: Array, spare: int, p: Array, q: Array) -> Approximation:

@@ -40,9 +40,13 @@ class FilterReference:
             for i, unit in zip(pair, contest.units):
                 parts[i].append(unit)
         self.probes = [np.hstack(part) for part in parts]
+        self.following = [np.zeros((size, 1)) for size in blocks.sizes]
         if self._k:
             turns = [v.T @ w[:, : self._k] for v, w in zip(self._subspaces, self.directions)]
             self._inner = GccaReference(self.blocks.within(self._subspaces), turns, "nuclear")
+            self.following = [*map(np.matmul, subspaces, self._inner.following)]
+            if len(views) == 2:  # nothing is filtered out, so it may lie past the pair's cut
+                self.following = GccaReference(blocks, directions, "nuclear").following
 
     def respond(self, perturb: Perturb, doubtful: Doubtful, columns: bool) -> Response:
         pairs, steps = self._pairwise_moves(perturb, doubtful)

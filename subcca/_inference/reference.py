@@ -34,6 +34,7 @@ class Reference(Protocol):
 
     blocks: Blocks
     directions: list[Array]
+    following: list[Array]  # the best component that was left out; 0 where there is none
     probes: list[Array]
 
     def respond(self, perturb: Perturb, doubtful: Doubtful, columns: bool) -> Response:
@@ -48,8 +49,8 @@ class Contest:
     ) -> None:
         self.views, self.criterion = views, criterion
         self.blocks, self.rows = blocks.of(views), blocks.positions(views)
-        self.next = runner_up(self.blocks, directions, criterion)
-        self.units = [unit_columns(np.hstack(pair)) for pair in zip(directions, self.next)]
+        following = runner_up(self.blocks, directions, criterion)
+        self.units = [unit_columns(np.hstack(pair)) for pair in zip(directions, following)]
 
     def swappable(self, perturb: Perturb, doubtful: Doubtful, columns: bool) -> Array:
         change = [perturb(j, unit)[self.rows] for j, unit in zip(self.views, self.units)]
@@ -67,6 +68,7 @@ class GccaReference:
         self.blocks, self.directions, self.criterion = blocks, directions, criterion
         self._rivals = list(criteria.rivals(blocks, self.directions, self.criterion))
         self._contest = Contest(blocks, range(len(blocks.sizes)), self.directions, self.criterion)
+        self.following = [unit[:, -1:] for unit in self._contest.units]
         solutions = [self._contest.units, *(rival.bases for rival in self._rivals)]
         self.probes = [np.hstack(parts) for parts in zip(*solutions)]
 

@@ -1,5 +1,7 @@
 """The papers' chain of bounds, with the true gaps replaced by their proven lower limits."""
 
+from itertools import starmap
+
 import numpy as np
 
 from subcca import bounds
@@ -12,43 +14,46 @@ from subcca._spectral.whitening import plain
 from subcca.bounds._gaussian import distortion
 
 _TOO_FEW = "the proven bound needs many more rows; the default method is far sharper"
+_PAST_THE_PAIR = "there are more components than the other view has dimensions"
+_INEXACT = "the proven bound needs an exact intersection, and these rows rule one out"
 
 
 def proven_bounds(
     target: Target, fitted: list[Array], moments: Moments, level: float
 ) -> list[Bound]:
     """Bound the paper's own estimator on these rows, and add the fitted subspace's angle to it."""
-    blocks, n, sizes, m = (
-        plain(moments),
-        moments.n,
-        moments.ranks,
-        len(fitted),
-    )
-    ranks = target.pair_ranks if isinstance(target, FilterTarget) else np.full((2, 2), target.k)
-    ranks = np.minimum(ranks, np.minimum.outer(sizes, sizes))
+    blocks, n, sizes, m = plain(moments), moments.n, moments.ranks, len(fitted)
+    ranks = np.full((2, 2), min(fitted[0].shape[1], *sizes))
+    if m > 2 and isinstance(target, FilterTarget):
+        ranks = target.pair_ranks
     bases, delta = pairwise_bases(blocks, ranks), 1 - level
-    noise = bounds.gaussian_concentration(n, sizes, delta)
+    noise, eta = bounds.gaussian_concentration(n, sizes, delta), distortion(n, sizes, delta)
 
-    eta = float(distortion(n, sizes, delta))
-    found = []
-    for i, own in enumerate(fitted):
+    def bound(i: int, own: Array) -> Bound:
         k, others = own.shape[1], [j for j in range(m) if j != i]
         if not k or k >= sizes[i]:
-            found.append(Bound(0.0, "", np.empty(0)) if k else Bound.none(NOTHING_FOUND, 0))
-            continue
+            return Bound(0.0, "", np.empty(0)) if k else Bound.none(NOTHING_FOUND, 0)
+        if k > ranks[i, others].min():
+            return Bound.none(_PAST_THE_PAIR, 0)
+        # Weyl's inequality limits how much smaller each true gap can be.
         gaps = np.array([_gap(np.linalg.svdvals(blocks[i, j]), ranks[i, j]) for j in others])
-        gaps = (gaps - 2 * noise).clip(0, 1)  # Weyl
+        gaps = (gaps - 2 * noise).clip(0, 1)
         values, vectors = averaged_projector([bases[i, j] for j in others], np.ones(m - 1))
+        sines = bounds.wedin(noise, gaps)
+        if 1 - values[k - 1] > np.mean(sines**2):
+            return Bound.none(_INEXACT, 0)
         if m == 2:
-            sine = bounds.gaussian_subspace(n, sizes, gaps[0] * (k == ranks[0, 1]), delta)
+            sine = bounds.gaussian_subspace(n, sizes, gaps[0], delta)
         else:
-            eigengap = max(1 - values[k] - bounds.wedin(noise, gaps).mean(), 0)  # Weyl again
+            eigengap = max(1 - values[k] - sines.mean(), 0)
             sine = bounds.gaussian_intersection(n, sizes, gaps, eigengap, delta)
+        # These rows' covariance stretches no sine by more than this ratio.
         offset = np.sin(np.radians(largest_angles(vectors[:, :k], own)))
         sine += offset * (1 + eta) / max(1 - eta, 1e-9)
         angle = float(np.degrees(np.arcsin(min(sine, 1))))
-        found.append(Bound(angle, _TOO_FEW * (angle >= 90), np.empty(0)))
-    return found
+        return Bound(angle, _TOO_FEW * (angle >= 90), np.empty(0))
+
+    return list(starmap(bound, enumerate(fitted)))
 
 
 def _gap(values: Array, rank: int) -> float:

@@ -1,4 +1,4 @@
-"""What GCCA makes of one source when rows and columns grow in proportion (docs/derivations.md).
+"""What GCCA makes of one source when rows and columns grow in proportion (docs/resampling.md).
 
 ``correlations`` are (..., m, m): those of the views' true scores. ``shares`` are each view's noise
 dimensions over the rows. With two views this is ``bounds.limiting_angle``.

@@ -16,7 +16,6 @@ from subcca._planning.limit import deflated
 from subcca._planning.plan import Goal
 from subcca._runtime.kernels import Array
 from subcca._spectral.components import mean_over_pairs, score_covariances, unit_columns
-from subcca._spectral.contests import runner_up
 from subcca._spectral.response import inside
 from subcca._spectral.whitening import Blocks, whiten
 
@@ -81,8 +80,8 @@ def plan_from_pilot(target: Target, evidence: Evidence, goal: Goal) -> Plan:
     if reason := obstacle(target, evidence):
         return no_plan(target, goal, reason)
     whitening, widths = whiten(moments, [0.0] * len(moments.ranks)), np.array(moments.ranks)
-    directions = target.reference(moments).directions
-    k, m = min(own.shape[1] for own in directions), len(widths)
+    reference = target.reference(moments)
+    k, m = min(own.shape[1] for own in reference.directions), len(widths)
     if filtered:
         found = pairwise_ranks(whitening, evidence, _SIGNIFICANCE, 0)[np.triu_indices(m, 1)].min()
     else:
@@ -91,10 +90,9 @@ def plan_from_pilot(target: Target, evidence: Evidence, goal: Goal) -> Plan:
         return no_plan(target, goal, "its weakest component cannot be told from noise")
     if k > widths.min():
         return no_plan(target, goal, "a view has fewer dimensions than there are components")
-    units = [unit_columns(own[:, :k].copy()) for own in directions]
-    seen = _with_runner_up(
-        whitening.blocks, units, getattr(target, "criterion", "nuclear"), filtered
-    )
+    units = [unit_columns(own[:, :k].copy()) for own in reference.directions]
+    scores = [np.hstack(pair) for pair in zip(units, reference.following)]
+    seen = np.abs(score_covariances(whitening.blocks, scores)).T[: widths.min()]
     effect = None if evidence.views is None else _design_effect(evidence, whitening.blocks, units)
     rows = max(moments.n / (effect or 1), widths.max() + 4)
 
@@ -112,17 +110,6 @@ def plan_from_pilot(target: Target, evidence: Evidence, goal: Goal) -> Plan:
     if math.isinf(high):
         reason = "The weakest component may be noise in some view, or tied with the next one."
     return Plan(n, min(low, n), max(high, n), means, reason, effect, goal)
-
-
-def _with_runner_up(blocks: Blocks, units: list[Array], criterion: str, filtered: bool) -> Array:
-    """The correlations (r, m, m) of the kept scores and, if every view has room, of the next."""
-    seen = np.abs(score_covariances(blocks, units)).T
-    if len(seen) == min(blocks.sizes):
-        return seen
-    following = [unit_columns(own) for own in runner_up(blocks, units, criterion)]
-    last = np.abs(score_covariances(blocks, following)).T
-    # The filter passes over what some pair lacks.
-    return np.concatenate([seen, np.minimum(last, last.min()) if filtered else last])
 
 
 def _design_effect(evidence: Evidence, blocks: Blocks, units: list[Array]) -> float:

@@ -1,7 +1,7 @@
 """How each criterion's solution moves when the covariance does, to first order.
 
 Many perturbations ``D`` of the whitened covariance are handled at once, along the middle axis
-of every array. They enter only as ``change[j] = D[:, view j] @ W_j``. See docs/derivations.md.
+of every array. They enter only as ``change[j] = D[:, view j] @ W_j``. See docs/resampling.md.
 """
 
 from collections.abc import Callable, Sequence
