@@ -25,6 +25,7 @@ LEVEL_CELLS = [
     (GCCA, 300, (10, 10), 0, 3),
     (GCCA, 300, (10, 10), 2, 3),
     (GCCA, 2000, (5, 5, 5), 1, 100),
+    (GCCA, 300, (4, 4), 1, 30),
 ]
 # Rows, widths, and the one correlation, chosen for a power near one half.
 POWER_CELLS = [
@@ -41,7 +42,7 @@ POWER_CELLS = [
 
 def sample(rng, n, widths, sources, family, kind):
     """The members of a family share 70% of their variance."""
-    strengths = np.linspace(1.2, 0.9, sources) * max(3, 2 * np.sqrt(max(widths) / n) * 4)
+    strengths = np.linspace(1.2, 0.9, sources) * max(3, 8 * np.sqrt(max(widths) / n))
     views = planted(rng, n + n // family * (family > 1), widths, strengths, kind)[0]
     if family == 1:
         return views, None

@@ -110,11 +110,31 @@ class ErrorBars:
                     found = resampled_bounds(
                         self._target, data.directions, evidence, level, gaussian, resampler
                     )
-        angles, reasons, draws = zip(*found)
-        names = self._schema.layout.names
+        angles, reasons, draws, _ = zip(*found)
         return Certificate(
-            np.array(angles), reasons, np.column_stack(draws), level, method, data.held_out, names
+            np.array(angles),
+            reasons,
+            np.column_stack(draws),
+            level,
+            method,
+            data.held_out,
+            self._schema.layout.names,
+            tuple(self._notes(data, found, method)),
         )
+
+    def _notes(self, data: Data, bounds: list[Bound], method: str) -> Iterator[str]:
+        if method != "bootstrap":
+            yield "This assumes Gaussian rows."
+        if any(bound.angle == 0 for bound in bounds):
+            yield "A view with as many components as dimensions has no error. Try fewer."
+        if not data.held_out:
+            if any(bound.offset > 0.7 * bound.angle for bound in bounds):
+                yield "Most of this is the effect of shrinkage. Compare a fit with shrinkage=0."
+            return
+        yield "These rows are not the fitted ones, and served as held-out data."
+        for i, (factor, weights) in enumerate(zip(data.evidence.moments.factors, self.weights_)):
+            for j in np.flatnonzero((factor.scale == 0) & weights.any(axis=1))[:1]:
+                yield f"In them {self._schema.layout.column(i, j)} is constant, and goes unchecked."
 
     def permutation_test(
         self,
@@ -130,7 +150,7 @@ class ErrorBars:
         The null is zero correlation, not independence, so heavy tails do no harm. X must be the
         fitted rows. The other parameters are those of ``certify``.
         """
-        count, threads = parameters.count("n_resamples", n_resamples), parameters.threads(n_jobs)
+        count, threads = parameters.resamples(n_resamples, 0.5), parameters.threads(n_jobs)
         with self._given(X, groups, random_state) as data, progress("permutation_test", 1) as bar:
             _require_fitted_rows(data, "permutation_test")
             return stepwise_test(

@@ -13,6 +13,8 @@ from subcca._moments.moments import Moments
 from subcca._spectral.whitening import automatic_shrinkage
 from subcca._views.layout import by_label
 
+_MOST_RESAMPLES = 100_000
+
 
 def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
@@ -65,6 +67,8 @@ def resamples(value: Any, tail: float) -> int:
     """``n_resamples``, if that many can reach a quantile with this share beyond it."""
     if count("n_resamples", value) < (least := math.ceil((1 - 1e-9) / tail - 1)):
         raise ValueError(f"This level needs n_resamples of at least {least}; got {value}.")
+    if value > _MOST_RESAMPLES:
+        raise ValueError(f"n_resamples can be at most {_MOST_RESAMPLES:,}; got {value:,}.")
     return int(value)
 
 
@@ -74,7 +78,7 @@ def threads(n_jobs: Any) -> int | None:
         return None
     if isinstance(n_jobs, Integral) and int(n_jobs) < 0:
         return max((os.cpu_count() or 1) + 1 + int(n_jobs), 1)
-    return count("n_jobs", n_jobs, also="None, -1 or ")
+    return count("n_jobs", n_jobs, also="None, negative or ")
 
 
 def seed(random_state: Any) -> Seed:

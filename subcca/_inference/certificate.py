@@ -13,7 +13,7 @@ from subcca._inference.tables import percent, table
 from subcca._inference.targets import Target
 from subcca._runtime.batches import Resampler
 from subcca._runtime.kernels import Array
-from subcca._spectral.response import as_rows, by, inside, times
+from subcca._spectral.response import times
 from subcca._spectral.thin import polar
 from subcca._views.layout import spans
 
@@ -32,8 +32,8 @@ class Certificate:
     angles : array of shape (n_views,)
         In degrees. Each bounds its view's largest principal angle with probability ``level``.
     losses : array of shape (n_views,)
-        ``sin^2`` of the angles: the most that a regression on the scores can lose, as a share of
-        the variance that the true scores would explain (Ma and Li).
+        ``sin^2`` of the angles: the largest share of explainable variance that a regression on the
+        scores loses, for a response that the true scores capture (Ma and Li).
     identified : array of shape (n_views,)
         False where the data supports no bound below 90 degrees.
     reasons : tuple of str
@@ -42,6 +42,8 @@ class Certificate:
         The resampled angles, of which ``angles`` is a quantile. Empty for ``method="wedin"``.
     held_out : bool
         Whether the rows were other than the fitted ones.
+    notes : tuple of str
+        What else to know in reading the angles.
     level, method, view_names
     """
 
@@ -52,6 +54,7 @@ class Certificate:
     method: str
     held_out: bool
     view_names: tuple[object, ...]
+    notes: tuple[str, ...]
 
     @property
     def identified(self) -> Array:
@@ -67,15 +70,11 @@ class Certificate:
             for name, angle, loss in zip(self.view_names, self.angles, self.losses)
         ]
         notes = [f"Not identified: {reason}." for reason in self.reasons if reason]
-        notes += ["This assumes Gaussian rows."] * (self.method != "bootstrap")
-        notes += [
-            "These rows are not the fitted ones, and served as held-out data."
-        ] * self.held_out
         return table(
             f"Largest angle to the true subspace, at {percent(self.level)} ({self.method})",
             ("view", "degrees", "power lost", "identified"),
             rows,
-            notes,
+            [*notes, *self.notes],
         )
 
 
@@ -85,6 +84,11 @@ class Bound(NamedTuple):
     angle: float
     reason: str
     draws: Array
+    offset: float = 0.0  # degrees from the fitted subspace to the unshrunk one
+
+    @classmethod
+    def whole(cls, count: int) -> "Bound":
+        return cls(0.0, "", np.zeros(count))
 
     @classmethod
     def none(cls, reason: str, count: int) -> "Bound":
@@ -104,7 +108,7 @@ def resampled_bounds(
     So shrinkage bias counts in full, and the rows need not be the fitted ones.
     """
     fit = Linearized(target, evidence, level, also=fitted, gaussian=gaussian)
-    bases, turns = map(list, zip(*map(_turns, fit.directions, fit.moves)))
+    bases, turns = fit.span_turns()
     mixings, loose = fit.past_first_order(turns, fit.damping(turns))
     bounds = []
     for i, (own, basis) in enumerate(zip(fitted, bases)):
@@ -112,8 +116,10 @@ def resampled_bounds(
         rival = max([basis, *(r[i] for r in fit.alternatives)], key=partial(_distance, basis))
         if not basis.size:
             bounds.append(Bound.none(NOTHING_FOUND, resampler.count))
-        elif np.linalg.matrix_rank(own) == len(own):  # the whole view
-            bounds.append(Bound(0.0, "", np.zeros(resampler.count)))
+        elif np.linalg.matrix_rank(own) == len(own):
+            bounds.append(Bound.whole(resampler.count))
+        elif fit.outlier:
+            bounds.append(Bound.none(fit.outlier, resampler.count))
         elif loose[i] or fit.swappable[i].any():
             bounds.append(Bound.none(_TIED, resampler.count))
         elif _distance(basis, rival) > 0.5:
@@ -122,17 +128,12 @@ def resampled_bounds(
             angles = _Angles(own, basis, rival, mixings[i] @ turns[i], fit.influence, i)
             draws = resampler.draw(angles.draw, evidence.new_seed(), 3 * basis.size)
             angle = float(np.quantile(draws, level, method="weibull"))
-            bounds.append(Bound(angle, _ORTHOGONAL * (angle >= 90), draws))
+            offset = float(largest_angles(angles.own, basis))
+            bounds.append(Bound(angle, _ORTHOGONAL * (angle >= 90), draws, offset))
     if fit.variant is None:
         return bounds
     others = resampled_bounds(fit.variant, fitted, evidence, level, gaussian, resampler)
     return [max(pair, key=lambda bound: bound.angle) for pair in zip(bounds, others)]
-
-
-def _turns(directions: Array, moves: Array) -> tuple[Array, Array]:
-    """An orthonormal basis of the directions, and each unit's pull out of their span, as a row."""
-    basis, sizes, turn = np.linalg.svd(directions, full_matrices=False)
-    return basis, as_rows(by(moves - inside(basis, moves), turn.T / sizes.clip(1e-12)))
 
 
 def _distance(basis: Array, other: Array) -> float:

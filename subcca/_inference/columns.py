@@ -76,14 +76,21 @@ class Columns:
 
         def estimate(to_columns: Callable[[Array], Array], stack: Array) -> Estimate:
             values = np.array([to_columns(x[view]) for x in (self.units, *self.rivals)])
-            _, count, k = stack.shape
-            pulls = to_columns(stack.reshape(len(stack), count * k))
-            pulls = pulls.reshape(len(pulls), count, k).swapaxes(1, 2)
+            pulls = _in_columns(to_columns, stack)
             return Estimate(values, pulls, -values[0] * dilution, values[0] ** 2 * doubt)
 
         loadings = estimate(factor.loadings, moves + own)
         loadings.pulls[:] -= loadings.values[0][..., None] * variances[:, None] / 2
         return [loadings, estimate(factor.weights, moves)]
+
+    def least_variances(self, view: int, factor: Factor) -> list[Array]:
+        """Of the loadings and weights: what is left if no score's variance is in doubt."""
+        unit, turns = self.units[view], self.turns[view]
+        own = self.change[view][self.fit.blocks.spans[view]]
+        across = own - unit[:, None] * np.einsum("ia,iga->ga", unit, own)
+        loadings = np.sum(_in_columns(factor.loadings, turns + across) ** 2, axis=-1)
+        weights = np.sum(_in_columns(factor.weights, turns) ** 2, axis=-1)
+        return [loadings * (1 - factor.loadings(unit) ** 2).clip(0), weights]
 
     def correlations(self) -> Estimate:
         """The bias is what the true scores' correlation on these rows lacks, to second order."""
@@ -102,6 +109,13 @@ class Columns:
                 loss += turns[a].T @ drop.transpose(2, 0, 1) / 2
         means = [mean_over_pairs(score_covariances(blocks, x)) for x in (units, *self.rivals)]
         return Estimate(np.array(means), pulls / len(pairs), *_quadratic(loss / len(pairs)))
+
+
+def _in_columns(to_columns: Callable[[Array], Array], stack: Array) -> Array:
+    """A stack of directions as loadings or weights, with the units last."""
+    height, count, k = stack.shape
+    found = to_columns(stack.reshape(height, count * k))
+    return found.reshape(len(found), count, k).swapaxes(1, 2)
 
 
 def _signed_like(directions: Array, others: Array) -> Array:

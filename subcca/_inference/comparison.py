@@ -73,7 +73,8 @@ class Comparison:
         x, *rest = (self._tamed(z.copy()) for z in self._rows())
         y = np.hstack(rest) @ self.joint
         rows, sizes = np.hstack([x, y]), squared_lengths(x, y)
-        return RowFlips(Residuals.about_mean(rows, sizes, evidence.families, False), self.p)
+        crowded = evidence.n_units < CROWDED_ROWS * (self.p + self.q)
+        return RowFlips(Residuals.about_mean(rows, sizes, evidence.families, crowded), self.p)
 
     def _rows(self) -> list[Array]:
         return [self.evidence.rows[:, self.plain.spans[i]] for i in (self.view, *self.others)]

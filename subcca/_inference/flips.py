@@ -62,8 +62,7 @@ class RowFlips:
 
     def nulls(self) -> list[Null]:
         # Centred sparse counts are too skewed for flips alone, and permuting is exact for them.
-        small_families = len(self.x) <= 4 * self._n_units
-        return [self._flipped, self._permuted] if small_families else [self._flipped]
+        return [self._flipped, self._permuted]
 
     def remove(self, left: Array, right: Array, count: int) -> None:
         scores = self.x @ left[:, :count] + self.y @ right[:, :count]
@@ -79,21 +78,23 @@ class RowFlips:
         cells = self.x.shape[1] * self.y.shape[1]
         if count > _FEW_FLIPS and self._n_units * cells <= _TERM_CELLS:
             return _flipped_terms(self._terms, count, rng)
-        return self._draw(
-            lambda rows, size: rows * _signs(size, self._n_units, rng)[:, self.rows.units, None],
-            count,
-        )
+        narrow, wide = sorted([self.x, self.y], key=lambda side: side.shape[1])
+        signs = (_signs(size, self._n_units, rng) for size in batch_sizes(count, narrow.size))
+        flipped = (narrow * s[:, self.rows.units, None] for s in signs)
+        return np.concatenate([_largest(rows.mT @ wide) for rows in flipped])
 
     def _permuted(self, count: int, rng: np.random.Generator) -> Array:
-        order = np.arange(len(self.x))
-        return self._draw(
-            lambda rows, size: rows[rng.permuted(np.tile(order, (size, 1)), axis=1)], count
-        )
-
-    def _draw(self, scramble: Callable[[Array, int], Array], count: int) -> Array:
+        """Means move among means, and contrasts among contrasts unless families are large."""
         narrow, wide = sorted([self.x, self.y], key=lambda side: side.shape[1])
-        batches = batch_sizes(count, narrow.size)
-        return np.concatenate([_largest(scramble(narrow, size).mT @ wide) for size in batches])
+        kinds = [np.flatnonzero(self.rows.heads)]
+        if len(narrow) <= 4 * self._n_units:
+            kinds.append(np.flatnonzero(~self.rows.heads))
+        wide = wide[np.concatenate(kinds)]
+        orders = (
+            np.hstack([rng.permuted(np.tile(kind, (size, 1)), axis=1) for kind in kinds])
+            for size in batch_sizes(count, len(wide) * narrow.shape[1])
+        )
+        return np.concatenate([_largest(narrow[order].mT @ wide) for order in orders])
 
     @cached_property
     def _terms(self) -> Array:

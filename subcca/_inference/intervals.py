@@ -12,7 +12,7 @@ from scipy import special
 
 from subcca._inference.columns import Columns, Estimate
 from subcca._inference.evidence import Evidence
-from subcca._inference.linearized import Linearized, freedom
+from subcca._inference.linearized import Linearized, freedom, two_sided
 from subcca._inference.ranks import pairwise_ranks
 from subcca._inference.tables import percent, table
 from subcca._inference.targets import Target, obstacle
@@ -80,14 +80,19 @@ def intervals(
     if (reason := obstacle(target, evidence)) or not any(ranks):
         return _unknown(factors, ranks, f"has no interval: {reason}", level)
     fit = Linearized(target, evidence, level, columns=True)
+    if fit.outlier:
+        return _unknown(factors, ranks, f"has no interval: {fit.outlier}", level)
     columns = Columns(fit, fitted, target.found)
+    # Sparse columns that happen never to meet have almost no pull, yet are as uncertain as any.
+    gaussian = Linearized(target, evidence, level, columns=True, gaussian=True)
+    floors = Columns(gaussian, fitted, target.found)
     variances = fit.influence.on_variances()
     bootstrap = _Bootstrap(variances[0].shape[1], level, resampler, evidence.rng)
     resampler.bar.total = len(factors)
     loadings, weights = [], []
     for i, factor in enumerate(factors):
         estimates = columns.loadings_and_weights(i, factor, variances[i])
-        loading, weight = map(bootstrap.limits, estimates)
+        loading, weight = map(bootstrap.limits, estimates, floors.least_variances(i, factor))
         # These are the most that any score of unit variance can have.
         heaviest = _WEIGHT_ROOM * np.linalg.norm(factor.weights(), axis=1)
         for limits, most in ((loading, np.sign(factor.scale)), (weight, heaviest)):
@@ -109,13 +114,16 @@ class _Bootstrap:
         self.level, self.resampler = level, resampler
         self.counts = rng.multinomial(units, np.full(units, 1 / units), resampler.count) * 1.0
 
-    def limits(self, estimate: Estimate, widening: Array | float = 1.0) -> Array:
+    def limits(
+        self, estimate: Estimate, least: Array | float = 0.0, widening: Array | float = 1.0
+    ) -> Array:
         values, pulls, bias, bias_variance = estimate
         rows = pulls.reshape(-1, pulls.shape[-1])
         quantiles = self.resampler.share(self._quantiles, rows).reshape(*bias.shape, 2)
         errors = widening * np.sqrt(np.sum(pulls**2, axis=-1) + bias_variance.clip(0))
         student = special.stdtrit(freedom(pulls**2), (1 + self.level) / 2)
         reach = np.maximum(quantiles * [1, -1], student[..., None]) * errors[..., None]
+        reach = np.maximum(reach, np.asarray(two_sided(self.level) * np.sqrt(least))[..., None])
         reach += _BIAS_DOUBT * np.abs(bias)[..., None]
         ends = np.stack([values.min(axis=0), values.max(axis=0)], axis=-1)
         return ends - bias[..., None] + reach * [-1, 1]
@@ -135,11 +143,12 @@ def _correlation_limits(
     """The limits, and the corrected estimates."""
     estimate, m, blocks = columns.correlations(), len(columns.units), columns.fit.blocks
     firm = np.logical_and.reduce([flags[: columns.k] for flags in columns.identified])
-    limits = bootstrap.limits(estimate, np.where(firm, 1, _TIED_WIDENING))
+    limits = bootstrap.limits(estimate, widening=np.where(firm, 1, _TIED_WIDENING))
     corrected = estimate.values[0] - estimate.bias
     # A correlation's error shrinks towards 1, so the limits are laid off on Fisher's scale.
-    centres = corrected.clip(1e-15 - 1, 1 - 1e-15)[:, None]
+    centres = corrected.clip(1e-9 - 1, 1 - 1e-9)[:, None]
     limits = np.tanh(np.arctanh(centres) + (limits - centres) / (1 - centres**2))
+    limits[:, 1] = np.maximum(limits[:, 1], corrected)
     if not firm.all():
         # A pair's correlation that noise could give may be 0, whatever its estimated bias.
         level = (1 - bootstrap.level) / 2

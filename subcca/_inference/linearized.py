@@ -7,9 +7,11 @@ from scipy import special
 
 from subcca._inference.evidence import Evidence
 from subcca._inference.influence import Influence
+from subcca._inference.outliers import carrying_row
 from subcca._inference.targets import FilterTarget, Target
 from subcca._runtime.kernels import Array
 from subcca._spectral.eigen import top_singular
+from subcca._spectral.response import as_rows, by, inside
 
 _MODES = 4
 _TIE_MARGIN = 1.2
@@ -35,6 +37,7 @@ class Linearized:
         reference = target.reference(evidence.moments)
         self.level = level
         self.blocks, self.directions = reference.blocks, reference.directions
+        self.outlier = carrying_row(evidence, self.directions)
         probes = [np.hstack(pair) for pair in zip(reference.probes, also or self.directions)]
         self.influence = Influence(evidence, probes if also else reference.probes, gaussian)
         response = reference.respond(self.influence, self._doubtful, columns)
@@ -44,6 +47,15 @@ class Linearized:
         if smaller and isinstance(target, FilterTarget):
             self.variant = replace(target, joint=smaller)
         self._steps = [_softest(step) for step in steps if np.linalg.norm(step) > _NEGLIGIBLE]
+
+    def span_turns(self) -> tuple[list[Array], list[Array]]:
+        """Each view's orthonormal basis, and each unit's pull out of its span, as a row."""
+        bases, turns = [], []
+        for directions, moves in zip(self.directions, self.moves):
+            basis, sizes, turn = np.linalg.svd(directions, full_matrices=False)
+            bases.append(basis)
+            turns.append(as_rows(by(moves - inside(basis, moves), turn.T / sizes.clip(1e-12))))
+        return bases, turns
 
     def damping(self, turns: list[Array]) -> Array:
         """How to remix the units, so that no view turns, or drags others, past a right angle.

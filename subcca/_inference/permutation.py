@@ -33,7 +33,7 @@ class PermutationTest:
     correlations : array of shape (n_components,)
         The model's ``canonical_correlations_``.
     null : str
-        What step a tests.
+        What step k tests.
     """
 
     pvalues: Array
@@ -51,7 +51,7 @@ class PermutationTest:
             f"Stepwise test, {len(self.distribution)} resamples",
             ("component", "correlation", "p-value"),
             rows,
-            [f"The null at component a: {self.null}."],
+            [f"The null at component k: {self.null}."],
         )
 
 
@@ -64,11 +64,11 @@ def stepwise_test(
     if pairwise or m == 2:
         sets = [[(i, [j])] for i, j in combinations(range(m), 2)]
         null = (
-            f"{'some pair of views shares' if m > 2 else 'the views share'} fewer than a dimensions"
+            f"{'some pair of views shares' if m > 2 else 'the views share'} fewer than k dimensions"
         )
     else:
         sets = [[(i, [j for j in range(m) if j != i]) for i in range(m)]]
-        null = "no view shares a dimensions with the others"
+        null = "no view shares k dimensions with the others"
     k, outcomes = len(correlations), []
     draws.bar.total = k * len(sets)
     for members in sets if k else ():

@@ -70,4 +70,4 @@ def is_saturated(moments: Moments) -> bool:
 
 
 def too_few_rows(n: int) -> str:
-    return f"{n} rows are too few to fit this many columns without shrinkage"
+    return f"this many columns need more rows than {n} to be fitted without shrinkage"

@@ -32,7 +32,7 @@ def proven_bounds(
     def bound(i: int, own: Array) -> Bound:
         k, others = own.shape[1], [j for j in range(m) if j != i]
         if not k or k >= sizes[i]:
-            return Bound(0.0, "", np.empty(0)) if k else Bound.none(NOTHING_FOUND, 0)
+            return Bound.whole(0) if k else Bound.none(NOTHING_FOUND, 0)
         if k > ranks[i, others].min():
             return Bound.none(_PAST_THE_PAIR, 0)
         # Weyl's inequality limits how much smaller each true gap can be.

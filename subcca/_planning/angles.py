@@ -16,14 +16,25 @@ _KNOTS = np.array([-12, -6, -4, -2, -1, 0, 1, 2, 4, 12])
 def rows_for_angle(widths: Array, sources: Array, k: int, angle: float, level: float) -> float:
     """``sources`` are (r, m, m) correlations of true scores, and the first ``k`` are wanted."""
     least = int(np.sort(widths)[-2:].sum()) + 2
-    values = np.linalg.eigvalsh(sources)[:, -1]
-    if values[:k].min() <= values[k:].max(initial=1) + 1e-12:
-        return math.inf
     if (widths <= k).all():
         return least
+    if not _separated(sources, k):
+        return math.inf
     law, allowed = _Law(widths, sources, k), np.tan(np.radians(angle)) ** 2
     guess = 1e8 * np.quantile(law.tangents(1e8), level) / allowed
     return fewest_rows(lambda n: np.mean(law.tangents(n) <= allowed) >= level, least, guess)
+
+
+def typical_tangent(widths: Array, sources: Array, k: int, n: float) -> float:
+    """The median squared tangent of the largest angle in any view."""
+    if not _separated(sources, k) or (widths <= k).all():
+        return math.inf
+    return float(np.median(_Law(widths, sources, k).tangents(n)))
+
+
+def _separated(sources: Array, k: int) -> bool:
+    values = np.linalg.eigvalsh(sources)[:, -1]
+    return bool(values[:k].min() > values[k:].max(initial=1) + 1e-12)
 
 
 class _Law:

@@ -8,10 +8,12 @@ import numpy as np
 
 from subcca._inference.evidence import Evidence
 from subcca._inference.influence import Influence
-from subcca._inference.linearized import two_sided
+from subcca._inference.linearized import Linearized, two_sided
+from subcca._inference.outliers import carrying_row
 from subcca._inference.ranks import pairwise_ranks, shared_rank
 from subcca._inference.tables import percent, table
 from subcca._inference.targets import FilterTarget, Target, obstacle
+from subcca._planning.angles import typical_tangent
 from subcca._planning.limit import deflated
 from subcca._planning.plan import Goal
 from subcca._runtime.kernels import Array
@@ -19,7 +21,7 @@ from subcca._spectral.components import mean_over_pairs, score_covariances, unit
 from subcca._spectral.response import inside
 from subcca._spectral.whitening import Blocks, whiten
 
-_RANGE, _SIGNIFICANCE = 0.95, 0.01
+_RANGE, _SIGNIFICANCE, _DRAWS = 0.95, 0.01, 1000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,7 +37,7 @@ class Plan:
     correlations : array of shape (n_components,)
         The corrected ones, as means over the pairs of views. NaN if there is no plan.
     reason : str
-        Why ``n`` or ``high`` is infinite, or "".
+        Why ``n`` or ``high`` is infinite or trivial, or "".
     design_effect : float or None
         How many of the pilot's rows are worth one Gaussian row. None if it was not measured.
     goal : the angle, level, power and significance that were asked for
@@ -62,7 +64,7 @@ class Plan:
             f"{n:,}" if math.isfinite(n) else "no limit" for n in (self.n, self.low, self.high)
         ]
         return table(
-            f"Rows needed for {' and '.join(aims)}",
+            f"Rows needed, without shrinkage, for {' and '.join(aims)}",
             ("", "best guess", "at the least", "at the most"),
             [("rows", *counts)],
             [self.reason, rows * math.isfinite(self.n)],
@@ -90,26 +92,47 @@ def plan_from_pilot(target: Target, evidence: Evidence, goal: Goal) -> Plan:
         return no_plan(target, goal, "its weakest component cannot be told from noise")
     if k > widths.min():
         return no_plan(target, goal, "a view has fewer dimensions than there are components")
+    if reason := carrying_row(evidence, reference.directions):
+        return no_plan(target, goal, reason)
     units = [unit_columns(own[:, :k].copy()) for own in reference.directions]
     scores = [np.hstack(pair) for pair in zip(units, reference.following)]
-    seen = np.abs(score_covariances(whitening.blocks, scores)).T[: widths.min()]
+    seen = np.abs(score_covariances(whitening.blocks, scores)).T
     effect = None if evidence.views is None else _design_effect(evidence, whitening.blocks, units)
     rows = max(moments.n / (effect or 1), widths.max() + 4)
 
-    def scenario(luck: float) -> tuple[float, Array]:
+    def scenario(luck: float) -> Array:
         """Were the kept components this many errors stronger, and the next as much weaker."""
         steps = np.where(np.arange(len(seen)) < k, luck, -luck) / np.sqrt(rows - 3)
         shifted = np.tanh(np.arctanh(seen.clip(0, 1 - 1e-12)) + steps[:, None, None]).clip(0)
         sources = deflated(np.where(np.eye(m), 1, shifted), np.maximum(widths - 1, 0) / rows)
         sources = np.where(np.eye(m), 1, sources.clip(0, 1 - 1e-9))
-        means = mean_over_pairs(sources.T)
-        n = goal.rows(widths, sources[: k + np.count_nonzero(means[k:])], k) * (effect or 1)
-        return n if math.isinf(n) else math.ceil(n), means[:k]
+        return sources[: k + int(mean_over_pairs(sources.T)[k] > 0)]
 
-    (n, means), (low, _), (high, _) = map(scenario, np.array([0, 1, -1]) * two_sided(_RANGE))
+    scenarios = [scenario(luck * two_sided(_RANGE)) for luck in (0, 1, -1)]
+    # Further components, which the scenarios leave out, show in how soft the pilot's own fit is.
+    excess = max(
+        _typical_tangent(target, evidence) / typical_tangent(widths, scenarios[0], k, rows), 1
+    )
+    needs = (goal.rows(widths, x, k, filtered, excess) * (effect or 1) for x in scenarios)
+    n, low, high = (x if math.isinf(x) else math.ceil(x) for x in needs)
     if math.isinf(high):
         reason = "The weakest component may be noise in some view, or tied with the next one."
+    elif goal.angle and (widths <= k).all():
+        reason = "Every view has as many components as dimensions, and so no error. Try fewer."
+    means = mean_over_pairs(scenarios[0].T)[:k]
     return Plan(n, min(low, n), max(high, n), means, reason, effect, goal)
+
+
+def _typical_tangent(target: Target, evidence: Evidence) -> float:
+    """The median squared tangent of the pilot's largest angle, to first order for Gaussian rows."""
+    fit = Linearized(target, evidence, _RANGE, gaussian=True)
+    bases, turns = fit.span_turns()
+    multipliers = evidence.rng.standard_normal((_DRAWS, len(turns[0]))) @ fit.damping(turns)
+    draws = [
+        stretch * np.linalg.norm((multipliers @ own).reshape(_DRAWS, *basis.shape), 2, (1, 2))
+        for basis, own, stretch in zip(bases, turns, fit.influence.stretch)
+    ]
+    return float(np.median(np.max(draws, axis=0)) ** 2)
 
 
 def _design_effect(evidence: Evidence, blocks: Blocks, units: list[Array]) -> float:

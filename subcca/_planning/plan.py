@@ -12,7 +12,6 @@ from subcca._planning.power import rows_for_power
 from subcca._planning.search import MOST_ROWS
 from subcca._runtime.arguments import integer, number, spectrum, whole
 from subcca._runtime.kernels import Array
-from subcca._spectral.components import mean_over_pairs
 
 
 @dataclass(frozen=True)
@@ -39,14 +38,20 @@ class Goal:
             number("significance", significance, 1e-4, 0.5),
         )
 
-    def rows(self, widths: Array, sources: Array, k: int) -> float:
-        """For (r, m, m) correlations of true scores, of which the first ``k`` are wanted."""
+    def rows(
+        self, widths: Array, sources: Array, k: int, pairwise: bool = False, excess: float = 1.0
+    ) -> float:
+        """For (r, m, m) correlations of true scores, of which the first ``k`` are wanted.
+
+        The test may be ``pairwise``, and the angle's variance ``excess`` times that of these alone.
+        """
         needs = []
         if self.angle is not None:
-            needs.append(rows_for_angle(widths, sources, k, self.angle, self.level))
+            needs.append(excess * rows_for_angle(widths, sources, k, self.angle, self.level))
         if self.power is not None:
-            weakest = float(mean_over_pairs(sources[:k].T).min())
-            needs.append(rows_for_power(widths, weakest, k - 1, self.power, self.significance))
+            needs.append(
+                rows_for_power(widths, sources[:k], pairwise, self.power, self.significance)
+            )
         return max(needs)
 
 

@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special
@@ -14,41 +15,52 @@ _DRAWS = 4000
 _LEVELS = (np.arange(_DRAWS) + 0.5) / _DRAWS
 
 
+class _Test(NamedTuple):
+    p: int
+    q: int
+    square: float  # the squared correlation that it has to find
+
+
 def rows_for_power(
-    widths: Array, correlation: float, earlier: int, power: float, significance: float
+    widths: Array, sources: Array, pairwise: bool, power: float, significance: float
 ) -> float:
-    """To find a source that every pair sees at this correlation, after some stronger ones."""
-    if correlation <= 0:
+    """To find all of (k, m, m) sources: in any view against the rest, or else in every pair."""
+    m, earlier = len(widths), len(sources) - 1
+    pairwise, widths = pairwise or m == 2, widths - earlier
+    if pairwise:
+        pairs = combinations(range(m), 2)
+        tests = [_Test(widths[i], widths[j], sources[:, i, j].min() ** 2) for i, j in pairs]
+        dependence = sources[-1, 0, 1:].mean() / 2 * (m > 2)  # through the view that pairs share
+    else:
+        squares = 1 - 1 / np.diagonal(np.linalg.inv(sources), 0, 1, 2)
+        tests = [_Test(p, widths.sum() - p, x) for p, x in zip(widths, squares.min(axis=0))]
+        # The tests of the two strongest views have one pair in common.
+        (a, b), links = np.argsort(squares[-1])[-2:], sources[-1] ** 2 - np.eye(m)
+        dependence = min(links[a, b] / np.sqrt(links[a].sum() * links[b].sum() + 1e-300), 0.95)
+    # The weakest pair decides, or else the strongest view. A few can stand for the rest.
+    tests.sort(key=lambda test: test.square / np.sqrt(test.p * test.q), reverse=not pairwise)
+    if tests[0].square < 1e-14:
         return math.inf
-    m, widths = len(widths), widths - earlier
-    # Each view is tested against the others together, and any one test may find the source.
-    square = (m - 1) * correlation**2 / (1 + (m - 2) * correlation)
-    # Flips keep the source's own variance in the null. This much less matches them in simulation.
-    square /= 1 + square * (1 / 3 + 1 / (widths.min() * (widths.sum() - widths.min())))
-    tested, repeats = (widths[:1], [1]) if m == 2 else _representatives(widths)
-    dependence = 1 / (m - 1) if m > 2 else 0  # two views' tests have one pair of m - 1 in common
+    parts = (tests[start:stop] for start, stop in ((0, 1), (1, 2), (2, 5), (5, None)))
+    counts = Counter(part[len(part) // 2] for part in parts for _ in part)
     nodes, weights = special.roots_hermitenorm(30)
 
-    def any_of(chances: Sequence[float]) -> float:
+    def all_of(chances: Array, dependence: float = dependence) -> float:
         shifted = special.ndtri(chances) - np.sqrt(dependence) * nodes[:, None]
-        missed = np.prod(special.ndtr(-shifted / np.sqrt(1 - dependence)) ** repeats, axis=1)
-        return float(1 - missed @ weights / weights.sum())
+        each = special.ndtr(shifted / np.sqrt(1 - dependence)) ** list(counts.values())
+        return float(each.prod(axis=1) @ weights / weights.sum())
 
-    each = optimize.brentq(lambda x: any_of([x] * len(tested)) - significance, 1e-12, 0.9)
+    def excess(level: float) -> float:
+        return 1 - all_of(np.full(len(counts), 1 - level), 1 / (m - 1)) - significance
+
+    level = significance if pairwise else optimize.brentq(excess, 1e-12, 0.9)
 
     def enough(n: float) -> bool:
-        freedom = n - 1 - earlier
-        return any_of([_power(freedom, p, widths.sum() - p, square, each) for p in tested]) >= power
+        powers = np.array([_power(n - 1 - earlier, *test, level) for test in counts])
+        return (all_of(powers) if pairwise else 1 - all_of(1 - powers)) >= power
 
-    guess = (8 + 2 * np.sqrt(tested[0] * (widths.sum() - tested[0]))) / square
-    return fewest_rows(enough, int(widths.sum()) + m * earlier + 3, guess)
-
-
-def _representatives(widths: Array) -> tuple[Array, list[int]]:
-    """A few widths that stand for all, and how many each stands for. The narrowest matter most."""
-    parts = [part for part in np.split(np.sort(widths), [1, 2, 4, 8]) if len(part)]
-    counts = Counter(int(np.median(part)) for part in parts for _ in part)
-    return np.array(list(counts)), list(counts.values())
+    guess = (8 + 2 * np.sqrt(tests[0].p * tests[0].q)) / tests[0].square
+    return fewest_rows(enough, max(test.p + test.q for test in tests) + m * earlier + 3, guess)
 
 
 def _power(freedom: float, p: int, q: int, square: float, level: float) -> float:
@@ -57,6 +69,8 @@ def _power(freedom: float, p: int, q: int, square: float, level: float) -> float
     So each draw of the other entries gives a limit on that one, whose own law is known.
     """
     p, q = sorted((int(p), int(q)))
+    # Flips keep the source's own variance in the null. This much less matches them in simulation.
+    square = max(square, 0) / (1 + square * (1 / 3 + 1 / (p * q)))
     rng, steps = np.random.default_rng(0), np.arange(1, min(p, int(8 + 5 * np.cbrt(p))))
     shape = (_DRAWS // max(len(steps) // 10, 1) if p > 1 else 1, len(steps))
     across = rng.beta((p - steps) / 2, (freedom - p - steps + 1) / 2, shape)

@@ -32,7 +32,7 @@ def within(
 
 def whole(name: str, values: ArrayLike, low: int = 1) -> Array:
     """The values as integers, if all are whole and at least ``low``."""
-    array = within(name, values, low, 2.0**62)
+    array = within(name, within(name, values, low, ends="[)"), low, 2.0**62)
     if (array % 1).any():
         raise ValueError(f"{name} must be whole; got {array[array % 1 > 0].flat[0]:g}.")
     return array.astype(np.int64)

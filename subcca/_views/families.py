@@ -9,7 +9,7 @@ from subcca._views.container import Views
 from subcca._views.layout import fold
 from subcca._views.rows import empty_rows, index_order
 
-FEWEST_FAMILIES = 10
+FEWEST_FAMILIES, _LEAST_WORTH = 10, 8
 
 
 def read_families(groups: Any, views: Views, n_used: int) -> Array:
@@ -43,6 +43,13 @@ def read_families(groups: Any, views: Views, n_used: int) -> Array:
             f"groups has {len(first)} distinct labels, and resampling needs {FEWEST_FAMILIES} "
             "independent groups at the least. For a few sites or batches, subtract each one's "
             "means from the views, fit again and leave groups out."
+        )
+    sizes = np.bincount(families)
+    if (worth := len(families) ** 2 / np.sum(sizes**2.0)) < _LEAST_WORTH:
+        raise ValueError(
+            f"The largest of the groups has {sizes.max()} of the {len(families)} rows, so they are "
+            f"worth only {worth:.1f} equal ones, and resampling needs {_LEAST_WORTH}. If a label "
+            "stands for 'no family', give each such row a label of its own."
         )
     return first.argsort().argsort()[families]
 

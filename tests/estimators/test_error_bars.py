@@ -91,6 +91,8 @@ def test_the_fitted_rows_are_recognised_in_any_order_and_form(rng, views):
     ("options", "message"),
     [
         ({"n_resamples": 0}, "n_resamples must be an integer"),
+        ({"n_resamples": 10**10}, "at most 100,000"),
+        ({"groups": np.arange(400).clip(max=40)}, "has 360 of the 400 rows"),
         ({"n_jobs": 0}, "n_jobs must be"),
         ({"groups": np.arange(399)}, "X has 400 rows"),
         ({"groups": np.arange(400) % 3}, "3 distinct labels"),

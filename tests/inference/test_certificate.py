@@ -129,7 +129,7 @@ def test_the_proven_bound_refuses_an_inexact_intersection(rng):
 
 @pytest.mark.parametrize(
     ("n", "widths", "strengths", "reason"),
-    [(300, (5, 5, 5), (), "no shared dimension"), (40, (60, 30), (20,), "too few")],
+    [(300, (5, 5, 5), (), "no shared dimension"), (40, (60, 30), (20,), "more rows than 40")],
 )
 def test_no_number_is_given_without_support(rng, estimator, n, widths, strengths, reason):
     views = planted(rng, n, widths, strengths)[0]
@@ -145,6 +145,26 @@ def test_an_exact_tie_at_correlation_one_is_not_identified(rng):
     views = [x, np.hstack([x[:, :2] @ [[1, 2], [3, 1]], rng.standard_normal((200, 2))])]
     assert not GCCA(1).fit(views).certify(views).identified.any()
     assert GCCA(2).fit(views).certify(views).angles.max() < 1e-4
+
+
+@pytest.mark.parametrize("code", [100, -999])
+def test_a_component_that_rests_on_one_row_is_not_certified(frames, estimator, code):
+    for frame in frames.values():
+        frame.loc["s17"] = code
+    model = estimator(2).fit(frames)
+    assert "row 's17' alone carries" in model.certify(frames).reasons[0]
+    assert "row 's17' alone carries" in model.confidence_intervals(frames).reasons[0]
+    assert "row 's17' alone carries" in model.sample_size(10, X=frames).reason
+    assert not model.certify(Moments.from_views(frames)).identified.any()
+
+
+def test_notes_say_what_a_bound_is_made_of(rng, views):
+    assert GCCA(2).fit(views).certify(views).notes == ()
+    assert "as many components" in str(GCCA(4).fit(views).certify(views))
+    mixed = [view.cumsum(axis=1) for view in views]
+    assert "effect of shrinkage" in str(GCCA(1, shrinkage=0.9).fit(mixed).certify(mixed))
+    other = [views[0] * [1, 0, 1, 1], *views[1:]]
+    assert "column 1 of view 0 is constant" in str(GCCA(2).fit(views).certify(other))
 
 
 def test_a_whole_view_has_no_error(views):

@@ -59,12 +59,28 @@ def test_tied_components_get_wide_intervals_and_a_reason(rng):
     assert found.correlations[3, 0] == 0
 
 
+def test_sparse_columns_that_never_meet_are_still_uncertain(rng):
+    found = []
+    for _ in range(60):
+        x, y = (rng.random((2, 2000, 4)) < 0.02) * 1.0
+        y[:, 0] = np.where(rng.random(2000) < 0.6, x[:, 0], y[:, 0])
+        found.append(GCCA(1).fit([x, y]).confidence_intervals([x, y]).loadings[0][1, 0])
+    assert_rate_at_least(np.prod(found, axis=1) <= 0, 0.93)
+    assert np.median(np.diff(found)) < 0.4
+
+
+def test_a_perfect_correlation_has_a_tight_interval(rng):
+    x, y = rng.standard_normal((2, 300, 4))
+    x[:, 0] = y[:, 0] + y[:, 1]
+    np.testing.assert_allclose(GCCA(1).fit([x, y]).confidence_intervals([x, y]).correlations, 1)
+
+
 def test_more_columns_than_rows_give_no_limits(rng):
     views = planted(rng, 40, (60, 30), (20,))[0]
     found = GCCA(1).fit(views).confidence_intervals(views)
     assert found.correlations.tolist() == [[0, 1]]
     assert np.isinf(found.weights[0]).all()
-    assert "too few" in found.reasons[0]
+    assert "more rows than 40" in found.reasons[0]
 
 
 def test_views_of_unequal_rank_get_intervals_for_their_own_columns(data_folder):

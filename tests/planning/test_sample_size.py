@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.calibration.planner import detected, largest_angle, pilot
-from benchmarks.simulate import joint_under_pairs, planted
-from subcca import GCCA, IntersectionFilter, bounds, sample_size
+from benchmarks.simulate import gaussian_moments, joint_under_pairs, planted
+from subcca import GCCA, IntersectionFilter, bounds, datasets, sample_size
 from subcca._planning.limit import deflated, limit
 from tests.checks import assert_rate_at_least
 
@@ -102,13 +102,43 @@ def test_a_pilot_of_noise_gives_no_finite_answer(rng, kind):
 def test_a_pilot_says_why_it_has_no_plan(rng, estimator):
     plan = estimator(1).fit(planted(rng, 40, (60, 30), (20,))[0]).sample_size(angle=10)
     assert plan.n == plan.low == plan.high == math.inf
-    assert "40 rows are too few" in str(plan)
+    assert "more rows than 40" in str(plan)
 
 
 def test_the_filter_plans_for_its_joint_sources(rng):
     plan = IntersectionFilter().fit(joint_under_pairs(rng)[0]).sample_size(angle=5)
     np.testing.assert_allclose(plan.correlations, 0.39, atol=0.04)
     assert plan.low < sample_size((10, 10, 10), (0.39, 0.39), 5) < plan.high
+
+
+@pytest.mark.parametrize("gains", [(0.55, 0.55, 0.55), (0.65, 0.65, 0.3)])
+def test_a_pilot_plans_for_its_own_estimators_test(rng, estimator, gains):
+    loadings = [np.eye(5, 1) * g / np.sqrt(1 - g**2) for g in gains]
+    population = datasets.from_loadings(loadings, random_state=rng)
+    n, found = estimator(1).fit(population.sample(50_000, rng).views).sample_size(power=0.7).n, []
+    for _ in range(200):
+        views = population.sample(n, rng).views
+        found.append(
+            estimator(1).fit(views).permutation_test(views, n_resamples=199).pvalues <= 0.05
+        )
+    assert_rate_at_least(found, 0.67)
+    assert_rate_at_least(np.logical_not(found), 0.2)
+
+
+@pytest.mark.parametrize(
+    ("widths", "sources"),
+    [
+        ((6, 6, 1), {(0, 1, 2): [0.4], (0, 1): [0.7]}),
+        ((6, 6, 6), {(0, 1, 2): [0.5], (0, 1): [0.8], (1, 2): [0.7], (0, 2): [0.6]}),
+    ],
+)
+def test_a_pilot_plans_for_the_components_that_it_left_out(rng, widths, sources):
+    population = datasets.shared_sources(widths, sources, random_state=rng)
+    n = GCCA(1).fit(population.sample(200_000, rng).views).sample_size(angle=10).n
+    fits = (GCCA(1).fit(gaussian_moments(rng, population, n)) for _ in range(200))
+    angles = np.array([population.angles(model.weights_).max() for model in fits])
+    assert_rate_at_least(angles < 10, 0.93)
+    assert np.quantile(angles, 0.95) > 7
 
 
 def test_families_raise_the_plan(rng):
