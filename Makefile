@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench calibration
 
 demo: .venv/has-dev
 	$(BIN)/python examples/digits.py
@@ -18,6 +18,9 @@ lint: .venv/has-dev
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks.fit_speed
+
+calibration: .venv/has-bench
+	$(BIN)/python -m benchmarks.calibration
 
 .PRECIOUS: .venv/has-%
 .venv/has-%: pyproject.toml
