@@ -44,7 +44,6 @@ class ErrorBars:
     pair_correlations_: Array
     canonical_correlations_: Array
     n_samples_: int
-    random_state: Any
     _schema: Schema
     _target: Target
     _pilot: Blocks | None  # the whitened covariance, where rows are enough to plan from it

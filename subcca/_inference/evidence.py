@@ -30,10 +30,9 @@ class Evidence:
         views: Views | None,
         seed: Seed,
         families: Array | None = None,
-        n_groups: int = groups.N_GROUPS,
     ) -> None:
         self.moments, self.views, self._seed = moments, views, seed
-        self.families, self.n_groups = families, n_groups
+        self.families, self.n_groups = families, groups.N_GROUPS
         self.n_units = moments.n if families is None else int(families.max()) + 1
         self.assumed_gaussian = False
 

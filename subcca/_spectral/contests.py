@@ -9,12 +9,10 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from subcca._runtime.kernels import Array
-from subcca._spectral.ascent import NUCLEAR, SSQCOR, SUMCOR
+from subcca._spectral.criteria import ASCENT_CODES
 from subcca._spectral.eigen import top_eigen
 from subcca._spectral.search import Search, Stopping
 from subcca._spectral.whitening import Blocks
-
-_ASCENTS = {"nuclear": NUCLEAR, "sumcor": SUMCOR, "ssqcor": SSQCOR}
 
 
 def runner_up(blocks: Blocks, directions: list[Array], criterion: str) -> list[Array]:
@@ -30,7 +28,7 @@ def runner_up(blocks: Blocks, directions: list[Array], criterion: str) -> list[A
     found = top_eigen(matrix, 1, 1e-4)[1]
     if len(directions) > 2:
         rest = Blocks(matrix + kept @ kept.T, blocks.sizes)
-        found = Search(rest, 1, _ASCENTS[criterion], Stopping(1e-3, 50)).climb(found).bases
+        found = Search(rest, 1, ASCENT_CODES[criterion], Stopping(1e-3, 50)).climb(found).bases
     return blocks.split(found - kept @ (kept.T @ found))
 
 

@@ -13,6 +13,8 @@ from subcca._spectral.eigen import top_eigen, top_singular
 from subcca._spectral.search import Search, Stopping
 from subcca._spectral.whitening import Blocks
 
+ASCENT_CODES = {"nuclear": NUCLEAR, "sumcor": SUMCOR, "ssqcor": SSQCOR}
+
 
 class Solution(NamedTuple):
     directions: list[Array]  # one column for each component, in each view's whitened coordinates
@@ -57,7 +59,7 @@ def rivals(blocks: Blocks, directions: list[Array], criterion: str) -> Iterator[
             complete = partial(_align, blocks, other.bases, other.objective, stopping)
             yield Rival(slice(0, k), blocks.split(other.bases), complete)
         return
-    code, remaining = SUMCOR if criterion == "sumcor" else SSQCOR, [*map(np.eye, blocks.sizes)]
+    code, remaining = ASCENT_CODES[criterion], [*map(np.eye, blocks.sizes)]
 
     def finish(stage: int, blocks: Blocks, remaining: list[Array], start: Array) -> list[Array]:
         later = _in_stages(blocks, k - stage, code, stopping, start).directions
