@@ -1,0 +1,141 @@
+"""What every fitted estimator does: read new rows, and give their scores in the same form."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from subcca._estimators import parameters
+from subcca._estimators.output import FrameOutput
+from subcca._moments.moments import Moments
+from subcca._moments.scores import consensus, correlations
+from subcca._runtime.kernels import Array
+from subcca._spectral.components import mean_over_pairs
+from subcca._views import inputs
+from subcca._views.container import Views
+from subcca._views.inputs import Schema
+
+
+class ViewTransformer(TransformerMixin, FrameOutput, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """Base class. A subclass gives ``fit``, ``_project`` and ``_score_widths``."""
+
+    output: str
+    pair_correlations_: Array
+    _schema: Schema
+
+    set_output = FrameOutput.set_output
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        raise NotImplementedError
+
+    def transform(self, X: Any) -> Any:
+        """Each view's scores, in the form that X has.
+
+        A list gives a list, a dict a dict, and one table or ``Views`` one table. A view that is
+        None gives None. With ``output="consensus"`` the result is always one table.
+        """
+        return self._in_form_of(X, self._read(X))
+
+    def _in_form_of(self, X: Any, views: Views) -> Any:
+        scores = self._project(views)
+        names = self._score_names()
+        if self._is_consensus():
+            return self._contain(consensus(scores, self.pair_correlations_), names[0], views.index)
+        if inputs.is_one_table(X) or isinstance(X, Views):
+            inputs.require_all(views, "Pass a list or dict to leave a view out.")
+            return self._contain(
+                np.hstack(scores), [n for view in names for n in view], views.index
+            )
+        tables = [
+            None if values is None else self._contain(values, labels, views.index)
+            for values, labels in zip(scores, names)
+        ]
+        if not isinstance(X, Mapping):
+            return tables
+        known = views.layout.names
+        keys = known if views.layout.named or set(X) <= set(known) else X
+        return dict(zip(keys, tables))
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:
+        """Fit, then transform the same rows."""
+        _refuse_moments(X)
+        return self.fit(X, y).transform(X)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The sum over components of the signed squared correlation on X, averaged over pairs."""
+        views = self._read(X)
+        inputs.require_all(views, "score compares every view.")
+        found = correlations(self._project(views))
+        return float(mean_over_pairs(found * np.abs(found)).sum())
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The names of the columns of one table of scores, such as ``gene__gcca0``."""
+        check_is_fitted(self)
+        if input_features is not None:
+            known = getattr(self, "feature_names_in_", input_features)
+            if len(input_features) != self._schema.width:
+                raise ValueError(
+                    "input_features should have length equal to the number of features "
+                    f"({self._schema.width}), got {len(input_features)}."
+                )
+            if list(known) != list(input_features):
+                raise ValueError("input_features is not equal to feature_names_in_.")
+        return np.array([name for view in self._score_names() for name in view], dtype=object)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "pair_correlations_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _project(self, views: Views) -> list[Any]:
+        """Each view's scores; None for an absent view, and NaN for a blank row."""
+        raise NotImplementedError
+
+    def _score_widths(self) -> list[int]:
+        raise NotImplementedError
+
+    def _is_consensus(self) -> bool:
+        return parameters.choice("output", self.output, ("views", "consensus")) == "consensus"
+
+    def _require_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+
+    def _read(self, X: Any) -> Views:
+        self._require_fitted()
+        _refuse_moments(X)
+        return self._schema.read(X, type(self).__name__)
+
+    def _set_fitted(self, schema: Schema, attributes: dict[str, Any]) -> None:
+        fitted = {
+            "_schema": schema,
+            "n_features_in_": schema.width,
+            "n_views_": len(schema.layout.names),
+            "view_names_": list(schema.layout.names),
+        }
+        if schema.columns and all(isinstance(label, str) for label in schema.columns):
+            fitted["feature_names_in_"] = np.array(schema.columns, dtype=object)
+        # One assignment, so that an interruption cannot leave parts of two fits.
+        kept = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        self.__dict__ = kept | fitted | attributes
+
+    def _score_names(self) -> list[list[str]]:
+        layout, stem = self._schema.layout, type(self).__name__.lower()
+        if self._is_consensus():
+            return [[f"{stem}{a}" for a in range(self.pair_correlations_.shape[2])]]
+        views = [f"view{name}" if isinstance(name, int) else name for name in layout.names]
+        return [
+            [f"{view}__{stem}{a}" for a in range(width)]
+            for view, width in zip(views, self._score_widths())
+        ]
+
+
+def _refuse_moments(X: Any) -> None:
+    if isinstance(X, Moments):
+        raise TypeError("Moments have no rows to score. Fit on them, then pass rows.")

@@ -1,0 +1,69 @@
+"""Views whose rows may be images or tensors. They are flattened, so that every check applies."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+from torch import Tensor
+
+from subcca._runtime.kernels import Array
+from subcca._views.container import Views
+from subcca._views.layout import Layout
+from subcca._views.rows import empty_rows
+from subcca.datasets import Sample
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+def flattened(X: Any) -> tuple[Any, dict[Any, Shape]]:
+    """X with flat NumPy rows, and the row shape of each view, by name, that was not flat."""
+    shapes = {}
+
+    def flat(name: Any, view: Any) -> Any:
+        view = _as_numpy(view)
+        if not isinstance(view, np.ndarray) or view.ndim <= 2:
+            return view
+        shapes[name] = view.shape[1:]
+        return view.reshape(len(view), int(np.prod(view.shape[1:])))
+
+    if isinstance(X, Sample):
+        X = X.views
+    if isinstance(X, Mapping) and not sparse.issparse(X):
+        return {name: flat(name, view) for name, view in X.items()}, shapes
+    if isinstance(X, list | tuple):
+        return [flat(name, view) for name, view in enumerate(X)], shapes
+    return _as_numpy(X), shapes
+
+
+def _as_numpy(view: Any) -> Any:
+    if not isinstance(view, Tensor):
+        return view
+    return (view.float() if view.is_floating_point() and view.itemsize < 4 else view).numpy(
+        force=True
+    )
+
+
+def blank_rows(views: Views) -> Array:
+    """Mark the rows that are empty in every view. Any other NaN or infinity is an error."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        finite = (b is None or b.dtype.kind != "f" or np.isfinite(b.sum()) for b in views.blocks)
+        return np.zeros(len(views), bool) if all(finite) else empty_rows(views.blocks, views.layout)
+
+
+def filled(views: Views) -> Views:
+    blank = blank_rows(views)
+    return views[~blank] if blank.any() else views
+
+
+def named_like(blocks: Sequence[Any], layout: Layout) -> Views:
+    """Views of other widths under the same names."""
+    return Views(dict(zip(layout.names, blocks)) if layout.named else list(blocks))
+
+
+def joined(parts: Sequence[Views]) -> Views:
+    if len(parts) == 1:
+        return parts[0]
+    columns = zip(*(part.blocks for part in parts))
+    blocks = [sparse.vstack(c, "csr") if sparse.issparse(c[0]) else np.vstack(c) for c in columns]
+    return named_like(blocks, parts[0].layout).arranged_as(parts[0].layout)

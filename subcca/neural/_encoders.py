@@ -1,0 +1,139 @@
+"""The networks: residual MLPs that run as one batched product, convolutions, or the user's own."""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+from torch import Tensor, nn
+
+from subcca._views.layout import Layout
+
+Kind: TypeAlias = str | nn.Module
+
+
+class Architecture(NamedTuple):
+    kinds: list[Kind]  # "mlp", "conv" or a module, for each view
+    hidden_width: int
+    depth: int
+    batch_norm: bool
+
+
+class Encoders(nn.Module):
+    """Maps one batch for each view to outputs of shape (views, rows, ``width``).
+
+    The networks have ``most_outputs`` outputs, of which ``select`` picks combinations.
+    """
+
+    basis: Tensor
+
+    def __init__(
+        self, design: Architecture, example: Sequence[Tensor], most_outputs: int, layout: Layout
+    ) -> None:
+        super().__init__()
+        kinds = copy.deepcopy(design.kinds)  # in one call, so that shared modules stay shared
+        self.built_in = [i for i, kind in enumerate(kinds) if isinstance(kind, str)]
+        self.stems = nn.ModuleList(
+            _stem(kind, rows, design.hidden_width, most_outputs, layout.view(i))
+            for i, (kind, rows) in enumerate(zip(kinds, example))
+        )
+        self.trunks = _ResidualMLPs(len(self.built_in), design, most_outputs)
+        self.width = most_outputs
+        self.register_buffer("basis", torch.eye(most_outputs).repeat(len(kinds), 1, 1))
+
+    def forward(self, views: Sequence[Tensor]) -> Tensor:
+        parts = [stem(rows) for stem, rows in zip(self.stems, views)]
+        if self.built_in:
+            outputs = self.trunks(torch.stack([parts[i] for i in self.built_in]))
+            for i, part in zip(self.built_in, outputs):
+                parts[i] = part
+        if len(self.built_in) < len(parts):
+            outputs = torch.stack(parts)
+        with torch.autocast(outputs.device.type, enabled=False):
+            return outputs.to(self.basis.dtype) @ self.basis[:, :, : self.width]
+
+    def select(self, bases: Tensor, width: int) -> None:
+        """Recombine the present outputs by square ``bases``, then keep or activate ``width``."""
+        active = self.basis[:, :, : self.width]
+        active.copy_(active @ bases.to(active))
+        self.width = width
+
+    def get_extra_state(self) -> int:
+        return self.width
+
+    def set_extra_state(self, state: Any) -> None:
+        self.width = state
+
+
+class _ResidualMLPs(nn.Module):
+    """One for each view. Their layers are small, so a batched product is much faster."""
+
+    def __init__(self, count: int, design: Architecture, outputs: int) -> None:
+        super().__init__()
+        width, depth = design.hidden_width, design.depth
+        self.blocks = nn.ModuleList(_Linears(count, width, width) for _ in range(depth))
+        self.norms = nn.ModuleList(
+            nn.BatchNorm1d(count * width) for _ in range(depth * design.batch_norm)
+        )
+        self.last = _Linears(count, width, outputs)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        for layer, block in enumerate(self.blocks):
+            step = block(hidden)
+            if len(self.norms):
+                by_row = step.transpose(0, 1)
+                step = self.norms[layer](by_row.flatten(1)).view(by_row.shape).transpose(0, 1)
+            hidden = hidden + step.relu_()
+        return self.last(hidden)
+
+
+class _Linears(nn.Module):
+    def __init__(self, count: int, inputs: int, outputs: int) -> None:
+        super().__init__()
+        size = 1 / math.sqrt(inputs)
+        self.weight = nn.Parameter(torch.empty(count, inputs, outputs).uniform_(-size, size))
+        self.bias = nn.Parameter(torch.empty(count, 1, outputs).uniform_(-size, size))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, rows, self.weight)
+
+
+def _stem(kind: Kind, example: Tensor, hidden: int, outputs: int, view: str) -> nn.Module:
+    if isinstance(kind, nn.Module):
+        return nn.Sequential(kind, nn.Linear(_output_width(kind, example, view), outputs))
+    if kind == "mlp":
+        return nn.Linear(example.shape[1], hidden)
+    return _convolutions(*example.shape[1:], hidden=hidden)
+
+
+def _convolutions(*shape: int, hidden: int) -> nn.Module:
+    """Halve the image until it is at most 4 by 4. There is no pooling: position may be a source."""
+    (channels, height, width), layers = shape, list[nn.Module]()
+    while not layers or max(height, width) > 4:
+        more = min(2 * channels, 256) if layers else 16
+        layers += [
+            nn.Conv2d(channels, more, 3, stride=2, padding=1, bias=False),
+            nn.BatchNorm2d(more),
+            nn.SiLU(),
+        ]
+        channels, height, width = more, (height + 1) // 2, (width + 1) // 2
+    stem = nn.Sequential(*layers, nn.Flatten(), nn.Linear(channels * height * width, hidden))
+    return stem.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _output_width(module: nn.Module, example: Tensor, view: str) -> int:
+    try:
+        with torch.no_grad():
+            found = module.to(example.device).eval()(example)
+    except RuntimeError as error:
+        raise ValueError(
+            f"The encoder of {view} failed on a float32 batch of shape {tuple(example.shape)}: "
+            f"{error}. Give a module that takes such a batch."
+        ) from error
+    if not isinstance(found, Tensor) or found.shape[:-1] != example.shape[:1]:
+        raise ValueError(
+            f"The encoder of {view} must return one tensor of shape (rows, features); got "
+            f"{getattr(found, 'shape', type(found).__name__)}. End it with nn.Flatten()."
+        )
+    return found.shape[1]

@@ -1,0 +1,298 @@
+"""``NeuralGCCA``: encoders trained on one part of the rows, and a linear head on another."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import combinations
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from subcca import bounds
+from subcca._estimators import parameters
+from subcca._estimators.base import LinearEstimator
+from subcca._estimators.transformer import ViewTransformer
+from subcca._inference.certificate import Certificate
+from subcca._moments.moments import Moments
+from subcca._moments.scores import project
+from subcca._runtime.kernels import Array
+from subcca._runtime.threads import blas_for
+from subcca._views import inputs
+from subcca._views.container import Views
+from subcca._views.split import Split
+from subcca.neural import _settings as settings
+from subcca.neural._arrays import blank_rows, flattened, named_like
+from subcca.neural._checkpoint import Checkpoint
+from subcca.neural._fingerprints import Fingerprints
+from subcca.neural._fitting import Features, train
+from subcca.neural._randomness import seeded
+from subcca.neural._sources import in_order, is_data_set, is_stream, split_rows
+
+_FROM_THE_HEAD = (
+    *("pair_correlations_", "canonical_correlations_", "n_components_", "rank_"),
+    *("ranks_", "pairwise_ranks_", "eigenvalues_", "eigengaps_"),
+)
+
+
+class NeuralGCCA(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """Recover the sources that nonlinear views share, with one neural encoder for each view.
+
+    Parameters
+    ----------
+    n_components : int or "auto"
+        Passed to the head. "auto" searches for up to 32 sources in each view.
+    views, output
+        As in ``GCCA``.
+    encoder : "mlp", "conv" or nn.Module, or a list or dict of them, default "mlp"
+        A module is copied, must return (rows, features), and is followed by a linear layer.
+    objective : {"gcca", "barlow_twins", "wmse", "infonce"} or function, default "gcca"
+        A function takes outputs of shape (views, rows, width) and returns a loss.
+    peel : bool, default True
+        Keep functions of strong sources, such as their squares, from displacing weak sources.
+    device : "auto", "cpu", "cuda" or "cuda:N", default "auto"
+    head : {"gcca", "filter"}, GCCA or IntersectionFilter, default "gcca"
+    n_outputs : int or "auto", default "auto"
+        The encoders' width. "auto" is ``n_components`` for a GCCA head, and otherwise searched for.
+    shapes : list or dict of tuples or None, optional
+        The shape of a row of each view, where images are given as flat tables.
+    hidden_width, depth, batch_norm
+        Of the residual MLP, in which "conv" ends too.
+    scale_inputs : bool, default True
+        Whiten for "mlp"; otherwise standardize columns, or an image's channels.
+    learning_rate, weight_decay, batch_size, max_steps : number or "auto"
+        Of AdamW.
+    input_noise : float or "auto"
+        The standard deviation of noise on the scaled inputs in training, against overfitting.
+    schedule : {"decay", "constant"}, default "decay"
+        "decay" warms up, lowers the rate linearly to 0, and averages the latest weights.
+    early_stopping : bool, default True
+        Keep the weights that were best on held-out rows, and stop once they stay best.
+    holdout : float, default 0.2
+        The share of rows not trained on: half to stop on, and half for the head.
+    mixed_precision : bool, default False
+        Train the encoders in bfloat16.
+    checkpoint : path, optional
+        A file from which the same call resumes. It is deleted when the fit succeeds.
+    random_state : int, Generator, RandomState or None, default 0
+
+    Attributes
+    ----------
+    head_ : GCCA or IntersectionFilter
+        Fitted on ``encode`` of held-out rows.
+    encoders_ : nn.Module
+    pair_correlations_, canonical_correlations_, n_components_, rank_, ranks_, pairwise_ranks_
+        The head's, where it has them. The correlations are free of the encoders' overfitting.
+    n_sources_ : array of shape (n_views,)
+        How many outputs are neither noise nor functions of stronger ones.
+    dominance_ratio_ : float
+        The least ``t_r / t_1^2`` among pairs of views. Below 1, plain training misses sources.
+    history_ : dict of arrays
+        "step", "training" loss, "held_out" loss and "width" at each check.
+    n_iter_, best_iter_ : int
+        The steps taken, and the step whose weights were kept.
+    device_, n_views_, view_names_, n_features_in_, feature_names_in_
+    """
+
+    head_: LinearEstimator
+    _features: Features
+    _fingerprints: Fingerprints
+
+    def __init__(
+        self,
+        n_components: int | str,
+        *,
+        views: Split = None,
+        encoder: Any = "mlp",
+        objective: Any = "gcca",
+        peel: bool = True,
+        device: Any = "auto",
+        head: Any = "gcca",
+        n_outputs: int | str = "auto",
+        shapes: Any = None,
+        hidden_width: int | str = "auto",
+        depth: int = 3,
+        batch_norm: bool = False,
+        scale_inputs: bool = True,
+        learning_rate: float | str = "auto",
+        weight_decay: float | str = "auto",
+        batch_size: int | str = "auto",
+        max_steps: int | str = "auto",
+        input_noise: float | str = "auto",
+        schedule: str = "decay",
+        early_stopping: bool = True,
+        holdout: float = 0.2,
+        mixed_precision: bool = False,
+        checkpoint: str | os.PathLike | None = None,
+        output: str = "views",
+        random_state: Any = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.views = views
+        self.encoder = encoder
+        self.objective = objective
+        self.peel = peel
+        self.device = device
+        self.head = head
+        self.n_outputs = n_outputs
+        self.shapes = shapes
+        self.hidden_width = hidden_width
+        self.depth = depth
+        self.batch_norm = batch_norm
+        self.scale_inputs = scale_inputs
+        self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
+        self.batch_size = batch_size
+        self.max_steps = max_steps
+        self.input_noise = input_noise
+        self.schedule = schedule
+        self.early_stopping = early_stopping
+        self.holdout = holdout
+        self.mixed_precision = mixed_precision
+        self.checkpoint = checkpoint
+        self.output = output
+        self.random_state = random_state
+
+    @classmethod
+    def paper(cls, n_components: int, **changes: Any) -> Self:
+        """The recipe of MV, section 6.1: its synthetic one, or with ``encoder="conv"`` its images'.
+
+        The paper gives no sizes for its networks, so they are the defaults.
+        """
+        images = changes.get("encoder") == "conv"
+        recipe: dict[str, Any] = {
+            "peel": False,
+            "batch_norm": True,
+            "learning_rate": 1e-4,
+            "schedule": "constant",
+            "batch_size": 256 if images else 1024,
+            "max_steps": 40_000 if images else 100_001,
+            "weight_decay": 0.0,
+            "input_noise": 0.0,
+            "early_stopping": False,
+        }
+        return cls(n_components, **recipe | changes)
+
+    def fit(self, X: Any, y: Any = None, callback: Callable | None = None) -> Self:
+        """Fit on anything that ``GCCA`` takes rows from, a Dataset, a DataLoader or a sampler.
+
+        A sampler is an iterator of batches, or a function from a count to that many new rows.
+        ``callback(record, encode)`` is called at each check, with a row of ``history_`` and the
+        present encoders as a function; returning True ends training. ``y`` is ignored. If the
+        call fails, the model stays as it was.
+        """
+        settings.check(self)
+        self._is_consensus()
+        if isinstance(X, Moments):
+            raise TypeError("Encoders train on rows, and Moments have none. Pass the rows.")
+        device, checkpoint = settings.device(self.device), Checkpoint(self.checkpoint)
+        fresh = np.random.default_rng(parameters.seed(self.random_state)).integers(2**63)
+        seed = checkpoint.remember("seed", int(fresh))
+        head = settings.head(self, seed)
+        widths = settings.widths(self, head)
+        with seeded(seed, device), blas_for(0), torch.enable_grad():
+            rows = split_rows(X, self.views, self.holdout, widths.first + 2, seed)
+            fingerprints = Fingerprints.of(rows)
+            checkpoint.require_same(rows=fingerprints.digest if rows.in_memory else rows.n_training)
+            trained = train(self, rows, widths, device, seed, checkpoint, callback)
+        head.fit(named_like(trained.features(rows.head), rows.schema.layout))
+        for caution in trained.cautions:
+            warnings.warn(caution, stacklevel=2)
+        fitted = {name: getattr(head, name) for name in _FROM_THE_HEAD if hasattr(head, name)}
+        fitted |= {
+            "_features": trained.features,
+            "_fingerprints": fingerprints,
+            "head_": head,
+            "encoders_": trained.features.encoders,
+            "device_": device,
+            "dominance_ratio_": _dominance_ratio(head.pair_correlations_),
+        }
+        self._set_fitted(rows.schema, fitted | trained.attributes)
+        checkpoint.finish()
+        return self
+
+    def encode(self, X: Any) -> list[Any]:
+        """The frozen encoders' outputs, which the head takes: one array, or None, for each view."""
+        return self._read(X).blocks
+
+    def transform(self, X: Any) -> Any:
+        """Each view's scores, in the form that X has, as in ``GCCA``.
+
+        A Dataset or DataLoader gives the form of its items, in the order of their indices.
+        """
+        self._require_fitted()
+        form = next(self._flat_batches(X))
+        return self._in_form_of(form, self._read(X))
+
+    def certify(self, X: Any, level: float = 0.95, **options: Any) -> Certificate:
+        """Bound the head's error for the frozen encoders, on rows that they were not trained on.
+
+        As in MV's Theorem 5.3, the truth is the head fitted on the whole population of these
+        encoders' outputs. The encoders' own error is not covered. ``options`` are as in ``GCCA``.
+        """
+        self._require_fitted()
+        matches = n = 0
+        for batch in self._batches(X):
+            inputs.require_all(batch, "Error bars need every view.")
+            matches, n = matches + self._fingerprints.matches(batch), n + len(batch)
+        if self._fingerprints.suspects(matches, n):
+            raise ValueError(
+                "The encoders were trained on some of these rows, which would flatter them. "
+                "Set rows aside before fit, and certify with those."
+            )
+        found = self.head_.certify(self._read(X), level, **options)
+        notes = [note for note in found.notes if "Try fewer" not in note]
+        if (found.angles == 0).any():
+            notes.append("A head that keeps all outputs has no error of its own, whatever theirs.")
+        return replace(found, notes=(_ABOUT_THE_HEAD, *notes))
+
+    def _flat_batches(self, X: Any) -> Iterator[Any]:
+        if is_stream(X):
+            raise TypeError("A sampler may never end. Pass a batch of its rows, or a Dataset.")
+        layout, shapes = self._schema.layout, self._features.shapes
+        with seeded(0, torch.device("cpu")):  # a loader draws a seed, even if it does not shuffle
+            batches = in_order(X) if is_data_set(X) else [X]
+        for batch in batches:
+            flat, given = flattened(batch)
+            for name, shape in given.items():
+                fitted = dict(zip(layout.names, shapes)) | dict(enumerate(shapes))
+                if len(wanted := fitted.get(name, shape)) > 1 and wanted != shape:
+                    raise ValueError(
+                        f"A row of view {name!r} has shape {shape}, but the model was fitted on "
+                        f"{wanted}. Resize the images, or reorder their axes."
+                    )
+            yield flat
+
+    def _batches(self, X: Any) -> Iterator[Views]:
+        return map(super()._read, self._flat_batches(X))
+
+    def _read(self, X: Any) -> Views:
+        """The encoded rows."""
+        self._require_fitted()
+        parts = []
+        for batch in self._batches(X):
+            blank_rows(batch)
+            parts.append(self._features(batch))
+        blocks = [None if view[0] is None else np.vstack(view) for view in zip(*parts)]
+        encoded = named_like(blocks, self._schema.layout)
+        encoded.index = batch.index
+        return encoded
+
+    def _project(self, views: Views) -> list[Any]:
+        return project(views, self.head_.means_, self.head_.weights_)
+
+    def _score_widths(self) -> list[int]:
+        return self.head_._score_widths()
+
+
+_ABOUT_THE_HEAD = (
+    "This bounds the linear head's error for the frozen encoders, not their distance from the "
+    "true sources."
+)
+
+
+def _dominance_ratio(pair_correlations: Array) -> float:
+    pairs = np.abs([pair_correlations[p] for p in combinations(range(len(pair_correlations)), 2)])
+    ratios = [bounds.dominance_ratio(pair.clip(max=1)) for pair in pairs if pair.any()]
+    return float(min(ratios, default=np.nan))

@@ -1,0 +1,139 @@
+"""From rows to frozen encoders: scale, build, train, and keep the outputs that are sources."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from sklearn.exceptions import ConvergenceWarning
+
+from subcca._estimators import parameters
+from subcca._views.container import Views
+from subcca._views.layout import Layout
+from subcca._views.table import dense
+from subcca.neural import _settings as settings
+from subcca.neural._arrays import Shape, flattened
+from subcca.neural._checkpoint import Checkpoint
+from subcca.neural._encoders import Encoders, Kind
+from subcca.neural._feed import Feed
+from subcca.neural._peeling import peel
+from subcca.neural._scaling import Scaler
+from subcca.neural._sources import Rows
+from subcca.neural._training import JUDGED_MODES, Trainer
+
+_JUDGED_ROWS = 8192
+
+
+@dataclass(frozen=True)
+class Features:
+    """The frozen encoders, as a function from rows to the first ``counts`` outputs of each view."""
+
+    feed: Feed
+    encoders: Encoders
+    counts: list[int]
+    shapes: list[Shape]
+
+    def __call__(self, views: Views) -> list[Any]:
+        outputs = self.feed.encode(self.encoders, views).numpy()
+        return [
+            None if block is None else values[:, :count]
+            for block, values, count in zip(views.blocks, outputs, self.counts)
+        ]
+
+
+class Trained(NamedTuple):
+    features: Features
+    attributes: dict[str, Any]
+    cautions: list[Warning]
+
+
+def train(
+    model: Any,
+    rows: Rows,
+    widths: settings.Widths,
+    device: torch.device,
+    seed: int,
+    checkpoint: Checkpoint,
+    callback: Callable | None,
+) -> Trained:
+    layout = rows.schema.layout
+    kinds = settings.kinds(model, layout)
+    shapes = settings.shapes(model, rows, kinds)
+    recipe = settings.recipe(model, rows, kinds, widths, seed)
+    checkpoint.require_same(columns=repr((layout, shapes)), **_description(model))
+    feed = Feed(_scalers(rows, shapes, kinds, bool(model.scale_inputs), checkpoint))
+    example = feed.scaled(rows.sample[:2], torch.empty(0, dtype=torch.float32, device=device))
+    design = settings.architecture(model, kinds, layout, widths.most)
+    encoders = Encoders(design, example, widths.most, layout).to(device, torch.float32)
+    trainer = Trainer(encoders, recipe, feed, rows)
+
+    def report(record: dict[str, float], encode: Callable[[Views], torch.Tensor]) -> Any:
+        def encode_any(X: Any) -> list[Any]:
+            return list(encode(rows.schema.read(flattened(X)[0], "NeuralGCCA")).numpy())
+
+        return callback and callback(dict(record), encode_any)
+
+    encoders, at = trainer.run(checkpoint, report), trainer.at
+    encoders.zero_grad()
+    found = peel(feed.encode(encoders, rows.sample[:_JUDGED_ROWS]), JUDGED_MODES)
+    encoders.select(found.sources_first(), encoders.width)
+    if all(kind == "mlp" for kind in kinds):
+        encoders.double()  # cheap here, and then not even rounding depends on a row's batch
+    k = parameters.count_or_auto("n_components", model.n_components) or 1
+    counts = [max(count, k) if recipe.peel else encoders.width for count in found.counts]
+    attributes = {
+        "n_sources_": np.array(found.counts),
+        "history_": {name: np.array([row[name] for row in at.history]) for name in at.history[0]},
+        "n_iter_": at.step,
+        "best_iter_": at.best_step if recipe.early_stopping else at.step,
+    }
+    cautions = _cautions(layout, found.counts, k, widths) if recipe.peel else []
+    if at.ran_dry:
+        message = (
+            f"The sampler ended after {at.step} of {recipe.max_steps} steps, and is read only "
+            "once. Pass the rows as arrays or an indexable Dataset, or lower max_steps."
+        )
+        cautions.append(ConvergenceWarning(message))
+    return Trained(Features(feed, encoders, counts, shapes), attributes, cautions)
+
+
+def _description(model: Any) -> dict[str, str]:
+    """The parameters that a resumed run must share, without addresses in memory."""
+    free = ("checkpoint", "device", "output", "random_state")
+    given = model.get_params(deep=False).items()
+    return {name: re.sub(r" at 0x\w+", "", repr(v)) for name, v in given if name not in free}
+
+
+def _scalers(
+    rows: Rows, shapes: list[Shape], kinds: list[Kind], scale: bool, checkpoint: Checkpoint
+) -> list[Scaler]:
+    scalers = []
+    for i, (block, shape, kind) in enumerate(zip(rows.sample.blocks, shapes, kinds)):
+        if np.array_equal(dense(block.min(axis=0)), dense(block.max(axis=0))):
+            raise ValueError(
+                f"{rows.schema.layout.column(i, 0)} is constant in the training rows, like every "
+                "column there, so that view can share nothing. Leave the view out."
+            )
+        scaler = Scaler.of(block, shape, kind, scale, rows.n_training or 10**9)
+        # A sampler may start with other rows when it resumes.
+        kept = checkpoint.remember(f"scaler {i}", [*map(torch.tensor, (scaler.shift, scaler.gain))])
+        scalers.append(replace(scaler, shift=kept[0].numpy(), gain=kept[1].numpy()))
+    return scalers
+
+
+def _cautions(layout: Layout, counts: list[int], k: int, widths: settings.Widths) -> list[Warning]:
+    messages = []
+    if 0 < min(counts) < k or (k > 1 and not min(counts)):
+        messages.append(
+            f"Only {min(counts)} of the {k} components of {layout.view(int(np.argmin(counts)))} "
+            "are sources. The others are noise or functions of those (see n_sources_). Ask for "
+            "fewer components, or train on more rows."
+        )
+    if widths.fewest < widths.first and max(counts) >= widths.most:
+        messages.append(
+            f"All {widths.most} outputs of {layout.view(int(np.argmax(counts)))} are sources, so "
+            "there may be more, and the ranks may be wrong. Raise n_outputs."
+        )
+    return [UserWarning(message) for message in messages]

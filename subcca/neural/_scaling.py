@@ -1,0 +1,79 @@
+"""Put a view's numbers on the scale, and in the shape, that its encoder takes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from subcca._moments.factor import reciprocal, spread
+from subcca._moments.moments import measure
+from subcca._runtime.kernels import Array
+from subcca._spectral.whitening import shrunk_whitener
+from subcca._views.container import Views
+from subcca._views.table import Block, dense
+from subcca.neural._arrays import Shape
+from subcca.neural._encoders import Kind
+
+_WIDEST_WHITENED = 1024
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """``(x - shift) * gain``, or ``@ gain`` where that is a matrix."""
+
+    shift: Array
+    gain: Array
+    shape: Shape
+    axes: tuple[int, ...]
+
+    @classmethod
+    def of(cls, block: Block, shape: Shape, kind: Kind, scale: bool, n_rows: int) -> "Scaler":
+        """Whiten for the MLP. Other encoders keep their columns, and images their contrast."""
+        rows = np.asarray(dense(block), dtype=np.float64)
+        width = rows.shape[1]
+        channels = _channel_axis(shape)
+        form = ((-1,), (0, 1)) if kind == "mlp" else _layout(shape, channels, kind == "conv")
+        if not scale:
+            return cls(np.zeros(width), np.ones(width), *form)
+        if kind == "mlp" and width <= _WIDEST_WHITENED:
+            moments, _ = measure(Views([block]))
+            factor, shrinkage = moments.factors[0], _shrinkage(width, n_rows)
+            directions = factor.root @ shrunk_whitener(factor.root.T @ factor.root, shrinkage)
+            return cls(moments.means[0], factor.weights(directions), *form)
+        pooled = tuple(a for a in range(len(shape) + 1) if a - 1 != channels)
+        cells = rows.reshape(-1, *shape)
+        mean, variance = (
+            np.broadcast_to(f(cells, pooled, keepdims=True), (1, *shape)).flatten()
+            for f in (np.mean, np.var)
+        )
+        return cls(mean, reciprocal(spread(variance, np.ones(width), mean)), *form)
+
+    def __call__(self, block: Block, like: Tensor) -> Tensor:
+        """A batch with the type and device of ``like``."""
+        rows = dense(block)
+        # Small integers lose nothing in single precision. Anything else may have a large offset.
+        exact = like.dtype if rows.dtype.itemsize <= 2 else torch.float64
+        values = torch.tensor(np.ascontiguousarray(rows), device=like.device).to(exact)
+        shift, gain = (values.new_tensor(a) for a in (self.shift, self.gain))
+        values = values.sub_(shift) @ gain if gain.ndim == 2 else values.sub_(shift).mul_(gain)
+        shape = values.shape[1:] if self.shape == (-1,) else self.shape
+        return values.to(like.dtype).view(len(values), *shape).permute(self.axes)
+
+
+def _shrinkage(width: int, n_rows: int) -> float:
+    """Weak directions of few rows are mostly noise, which whitening would amplify."""
+    return width / (width + n_rows)
+
+
+def _channel_axis(shape: Shape) -> int | None:
+    """The axis whose entries have units of their own; for an image, the shorter of the two ends."""
+    if len(shape) == 2:
+        return None
+    return 2 if len(shape) == 3 and shape[2] < shape[0] else 0
+
+
+def _layout(shape: Shape, channels: int | None, conv: bool) -> tuple[Shape, tuple[int, ...]]:
+    if conv and channels is None:
+        return (1, *shape), (0, 1, 2, 3)
+    return shape, (0, 3, 1, 2) if conv and channels else tuple(range(len(shape) + 1))

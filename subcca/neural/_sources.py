@@ -1,0 +1,197 @@
+"""Where training rows come from: memory, a torch data set, or a sampler without end."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, count, islice
+from typing import Any
+
+import numpy as np
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+from subcca._runtime.kernels import Array
+from subcca._views import inputs
+from subcca._views.container import Views
+from subcca._views.split import Split
+from subcca.neural._arrays import Shape, blank_rows, filled, flattened, joined
+
+Fetch = Callable[[Iterable[Array]], Iterator[Any]]
+
+# The most rows that are set aside to stop on, to fit the head on, and to scale the inputs by.
+_MOST_ROWS = 10_000, 20_000, 20_000
+_MOST_CELLS = 2**27
+_READ_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Three disjoint parts: training rows, rows that stop the training, and rows for the head."""
+
+    schema: inputs.Schema
+    shapes: dict[Any, Shape]
+    stopping: Views
+    head: Views
+    sample: Views  # some of the training rows
+    n_training: int | None  # None without end
+    batches: Callable[[int, int], Iterator[Views]]  # of a size, from a step on
+    in_memory: tuple[Views, Array] | None = None  # all rows, and which of them train
+
+
+def is_stream(X: Any) -> bool:
+    if isinstance(X, DataLoader):
+        return isinstance(X.dataset, IterableDataset) or X.batch_sampler is None
+    return isinstance(X, Iterator | IterableDataset) or callable(X)
+
+
+def is_data_set(X: Any) -> bool:
+    return isinstance(X, Dataset | DataLoader) and not is_stream(X)
+
+
+def split_rows(X: Any, split: Split, holdout: float, fewest: int, seed: int) -> Rows:
+    """Read any input, and set rows aside. Each part gets at least ``fewest``."""
+    if is_stream(X):
+        return _split_stream(_stream(X), split, holdout, fewest, seed)
+    if is_data_set(X):
+        places, fetch = _indexed(X)
+        _require_rows(len(places), fewest)
+        _, schema, shapes = _describe(next(fetch([places[:2]])), split)
+        return _split_places(schema, shapes, places, fetch, holdout, fewest, seed)
+    return _split_memory(*_describe(X, split), holdout, fewest, seed)
+
+
+def in_order(X: Dataset | DataLoader) -> Iterator[Any]:
+    """All rows of a data set in batches, in the order of their indices."""
+    places, fetch = _indexed(X)
+    if not len(places):
+        raise ValueError("The data set has no rows. Pass some rows.")
+    return fetch(_pieces(places))
+
+
+def shuffled(n: int, size: int, seed: int, first_step: int) -> Iterator[Array]:
+    """Batches of positions, epoch after epoch. Each is full; leftovers wait for a later epoch."""
+    first_epoch, skipped = divmod(first_step, n // size)
+    orders = (np.random.default_rng([seed, epoch]).permutation(n) for epoch in count(first_epoch))
+    batches = chain.from_iterable(order[: n - n % size].reshape(-1, size) for order in orders)
+    return islice(batches, skipped, None)
+
+
+def _describe(X: Any, split: Split) -> tuple[Views, inputs.Schema, dict[Any, Shape]]:
+    flat, shapes = flattened(X)
+    views, schema = inputs.read_for_fit(flat, split)
+    inputs.require_several(schema.layout)
+    return views, schema, shapes
+
+
+def _read(schema: inputs.Schema, batch: Any) -> Views:
+    views = schema.read(flattened(batch)[0], "NeuralGCCA")
+    inputs.require_all(views, "Fitting needs every view.")
+    return filled(views)
+
+
+def _require_rows(n: int, fewest: int) -> None:
+    if n < 3 * fewest:
+        raise ValueError(
+            f"The views have only {n} sample(s), and encoders with this many outputs need at "
+            f"least {3 * fewest}: to train on, to stop on and for the head. Use GCCA."
+        )
+
+
+def _caps(schema: inputs.Schema, fewest: int) -> list[int]:
+    affordable = max(_MOST_CELLS // sum(schema.layout.widths), 8 * fewest)
+    return [max(min(most, affordable), fewest) for most in _MOST_ROWS]
+
+
+def _pieces(places: Array) -> list[Array]:
+    return np.split(places, range(_READ_ROWS, len(places), _READ_ROWS))
+
+
+def _split_memory(
+    views: Views, schema: inputs.Schema, shapes: dict[Any, Shape], *options: Any
+) -> Rows:
+    def fetch(batches: Iterable[Array]) -> Iterator[Views]:
+        return (views[batch] for batch in batches)
+
+    places = np.flatnonzero(~blank_rows(views))
+    return _split_places(schema, shapes, places, fetch, *options, views=views)  # type: ignore[misc]
+
+
+def _split_places(
+    schema: inputs.Schema,
+    shapes: dict[Any, Shape],
+    places: Array,
+    fetch: Fetch,
+    holdout: float,
+    fewest: int,
+    seed: int,
+    views: Views | None = None,
+) -> Rows:
+    n, caps = len(places), _caps(schema, fewest)
+    _require_rows(n, fewest)
+    sizes = [int(np.clip(holdout * n / 2, fewest, min(cap, (n - fewest) // 2))) for cap in caps[:2]]
+    *held_out, training = np.split(
+        np.random.default_rng(seed).permutation(places), np.cumsum(sizes)
+    )
+
+    def read(batches: Iterable[Array]) -> Iterator[Views]:
+        return (_read(schema, batch) for batch in fetch(batches))
+
+    def batches(size: int, step: int) -> Iterator[Views]:
+        return read(training[batch] for batch in shuffled(len(training), size, seed, step))
+
+    stopping, head, sample = (
+        joined(list(read(_pieces(part)))) for part in (*held_out, training[: caps[2]])
+    )
+    in_memory = None if views is None else (views, training)
+    return Rows(schema, shapes, stopping, head, sample, len(training), batches, in_memory)
+
+
+def _indexed(X: Dataset | DataLoader) -> tuple[Array, Fetch]:
+    """The indices that a data set or its loader covers, and a way to load any batches of them."""
+    if isinstance(X, DataLoader):
+        # Its sampler may leave test rows out, so those must not be trained on.
+        chosen = getattr(X.batch_sampler, "sampler", None) or chain(*X.batch_sampler or ())
+        places, data = np.unique(np.fromiter(chosen, dtype=int)), X.dataset
+        kept = ("collate_fn", "num_workers", "worker_init_fn", "multiprocessing_context")
+        options = {name: getattr(X, name) for name in kept}
+    else:
+        places, data, options = np.arange(len(X)), X, {}  # type: ignore[arg-type]
+
+    def fetch(batches: Iterable[Array]) -> Iterator[Any]:
+        return iter(DataLoader(data, batch_sampler=(b.tolist() for b in batches), **options))
+
+    return places, fetch
+
+
+def _stream(X: Any) -> Iterator[Any]:
+    if isinstance(X, IterableDataset):
+        return iter(DataLoader(X, batch_size=_READ_ROWS))
+    return (X(8 * _READ_ROWS) for _ in count()) if callable(X) else iter(X)
+
+
+def _split_stream(stream: Iterator[Any], split: Split, *options: Any) -> Rows:
+    first = next(stream, None)
+    if first is None:
+        raise ValueError("The sampler gave no rows. If it was used before, make a new one.")
+    _, schema, shapes = _describe(first, split)
+    read = (_read(schema, batch) for batch in chain([first], stream))
+    ends = np.cumsum(_caps(schema, options[1]))
+    start = _at_least(read, ends[-1])
+    if len(start) < ends[-1]:  # it has ended, and its rows are few enough to keep
+        return _split_memory(start, schema, shapes, *options)
+
+    def batches(size: int, step: int) -> Iterator[Views]:
+        rest = start[ends[1] :]
+        while len(rest := _at_least(chain([rest], read), size)) >= size:
+            yield rest[:size]
+            rest = rest[size:]
+
+    stopping, head, sample = (start[a:b] for a, b in zip([0, *ends], ends))
+    return Rows(schema, shapes, stopping, head, sample, None, batches)
+
+
+def _at_least(parts: Iterator[Views], n: int) -> Views:
+    taken = []
+    for part in parts:
+        taken.append(part)
+        if (n := n - len(part)) <= 0:
+            break
+    return joined(taken)

@@ -1,0 +1,214 @@
+"""The training loop: Adam, averaged weights, early stopping, and the search for a width."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from subcca._runtime.batches import progress
+from subcca._views.container import Views
+from subcca.neural._checkpoint import Checkpoint
+from subcca.neural._encoders import Encoders
+from subcca.neural._feed import Feed
+from subcca.neural._losses import Loss
+from subcca.neural._peeling import Penalty, peel
+from subcca.neural._randomness import reseed
+from subcca.neural._sources import Rows
+
+_PEELED_ROWS = 4096
+_STOPPING_BATCH = 2048
+# Judging what is a source takes more modes than were penalized, or the next ones would pass.
+JUDGED_MODES = 160
+# Outputs that have grown by this factor have left the range in which Adam's steps mean anything.
+_EXPLODED = 1e6
+
+Callback = Callable[[dict[str, float], Callable[[Views], Tensor]], bool | None]
+
+
+class DivergenceError(RuntimeError):
+    """Training went wrong, so there is no model to return."""
+
+
+class Recipe(NamedTuple):
+    objective: Loss
+    peel: bool
+    first_width: int
+    fewest_outputs: int  # below first_width, the width is searched for
+    learning_rate: float
+    decays: bool
+    weight_decay: float
+    input_noise: list[float]
+    batch_size: int
+    max_steps: int
+    early_stopping: bool
+    mixed_precision: bool
+    seed: int
+
+
+@dataclass
+class Progress:
+    """What a run needs to resume, beside its weights and Adam's state."""
+
+    step: int = 0
+    best_step: int = 0
+    best_loss: float = math.inf
+    best_weights: dict[str, Any] = field(default_factory=dict)
+    resize_at: int | None = None
+    first_size: float = 0.0
+    history: list[dict[str, float]] = field(default_factory=list)
+    ran_dry: bool = False
+
+
+class Trainer:
+    """Trains ``encoders`` in place. The weights that count are a running average of them."""
+
+    def __init__(self, encoders: Encoders, recipe: Recipe, feed: Feed, rows: Rows) -> None:
+        self.live, self.recipe, self.feed, self.rows = encoders, recipe, feed, rows
+        encoders.width = recipe.first_width
+        self.device = encoders.basis.device
+        self.sample = rows.sample[:_PEELED_ROWS]
+        self.averaged = copy.deepcopy(encoders) if recipe.decays else encoders
+        self.optimizer = torch.optim.AdamW(
+            [p for p in encoders.parameters() if p.requires_grad and p.numel()],
+            betas=(0.9, 0.99 if recipe.decays else 0.999),
+            weight_decay=recipe.weight_decay,
+            fused=True,
+        )
+        searches = recipe.peel and recipe.fewest_outputs < recipe.first_width
+        self.at = Progress(resize_at=recipe.max_steps // 5 if searches else None)
+
+    def run(self, checkpoint: Checkpoint, callback: Callback | None) -> Encoders:
+        recipe = self.recipe
+        if checkpoint.state:
+            self._restore(checkpoint.state["training"])
+        else:
+            self.at.first_size = self._size(self.feed.encode(self.live, self.sample))
+        at, like = self.at, self.live.basis
+        batches = self.feed.batches(self.rows, recipe.batch_size, recipe.seed, at.step, like)
+        with progress("NeuralGCCA", recipe.max_steps) as bar:
+            bar.update(at.step)
+            while not self._is_done():
+                loss = self._train_until_next_check(batches, bar.update)
+                record = self._check(loss)
+                bar.set_postfix(held_out=f"{record['held_out']:.4f}", refresh=False)
+                checkpoint.save(self._state())
+                if callback and callback(record, lambda x: self.feed.encode(self.averaged, x)):
+                    break
+        if recipe.early_stopping:
+            self.averaged.load_state_dict(at.best_weights)
+        return self.averaged
+
+    def _is_done(self) -> bool:
+        at, steps = self.at, self.recipe.max_steps
+        stalled = at.step - at.best_step > max(steps // 5, at.best_step // 2, 50)
+        return at.ran_dry or at.step >= steps or (stalled and self.recipe.early_stopping)
+
+    def _train_until_next_check(self, batches: Iterator[list[Tensor]], tick: Callable) -> float:
+        """Checks are frequent at first, because few rows are overfitted within tens of steps."""
+        recipe, at = self.recipe, self.at
+        gap = max(min(at.step // 3, recipe.max_steps // 20, 500), 10)
+        gap, penalty = min(gap, recipe.max_steps - at.step), None
+        if recipe.peel and at.step >= 30:  # before that, the outputs are mostly linear
+            found = peel(self.feed.encode(self.live, self.sample))
+            penalty = Penalty(found, recipe.batch_size, self.device)
+        reseed(recipe.seed, at.step + 1, self.device)  # so that a resumed run draws the same
+        self.live.train()
+        pairs = list(zip(*map(_float_tensors, (self.averaged, self.live))))
+        losses = []
+        for batch in islice(batches, gap):
+            losses.append(self.step(batch, penalty))
+            if recipe.decays:
+                share = max(10 / (at.step + 9), 1 / 200)
+                for averaged, live in pairs:
+                    averaged.lerp_(live, share)
+            tick()
+        at.ran_dry = len(losses) < gap
+        return float(torch.stack(losses).mean()) if losses else at.history[-1]["training"]
+
+    def step(self, batch: list[Tensor], penalty: Penalty | None) -> Tensor:
+        """One step of Adam, which never waits for the device."""
+        recipe, step = self.recipe, self.at.step
+        ramp = min((step + 1) / 20, 1 - step / recipe.max_steps) if recipe.decays else 1
+        self.optimizer.param_groups[0]["lr"] = recipe.learning_rate * ramp
+        batch = [
+            torch.randn_like(rows).mul_(noise).add_(rows) if noise else rows
+            for rows, noise in zip(batch, recipe.input_noise)
+        ]
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=recipe.mixed_precision):
+            outputs = self.live(batch)
+        loss = recipe.objective(outputs)
+        self.optimizer.zero_grad()
+        (loss + penalty(outputs) if penalty else loss).backward()
+        self.optimizer.step()
+        self.at.step += 1
+        return loss.detach()
+
+    def _check(self, training_loss: float) -> dict[str, float]:
+        at = self.at
+        outputs = self.feed.encode(self.averaged, self.rows.stopping)
+        size = self._size(outputs)
+        if not (math.isfinite(training_loss) and size <= _EXPLODED * max(at.first_size, 1)):
+            raise DivergenceError(
+                f"Training diverged by step {at.step}: the loss is {training_loss:.3g}, and the "
+                f"outputs have size {size:.3g}. Lower learning_rate from "
+                f"{self.recipe.learning_rate:g}, and check any encoder or objective of your own."
+            )
+        if at.resize_at is not None and at.step >= at.resize_at and self._resize(outputs):
+            outputs, at.best_loss = self.feed.encode(self.averaged, self.rows.stopping), math.inf
+        loss = self._held_out_loss(outputs)
+        if loss < at.best_loss:
+            at.best_step, at.best_loss = at.step, loss
+            if self.recipe.early_stopping:
+                at.best_weights = copy.deepcopy(self.averaged.state_dict())
+        record = {"step": at.step, "training": training_loss, "held_out": loss}
+        at.history.append(record | {"width": self.live.width})
+        return at.history[-1]
+
+    def _held_out_loss(self, outputs: Tensor) -> float:
+        if self.recipe.peel:
+            # The objective would prefer a strong source's square to the source that replaces it.
+            return -float(peel(outputs).correlations.sum()) / 2
+        parts = outputs.tensor_split(math.ceil(outputs.shape[1] / _STOPPING_BATCH), dim=1)
+        return sum(float(self.recipe.objective(part.to(self.device))) for part in parts) / len(
+            parts
+        )
+
+    def _resize(self, held_out: Tensor) -> bool:
+        """Double the width while every output is a source; then drop those that are not."""
+        at, width, most = self.at, self.live.width, self.live.basis.shape[1]
+        found = peel(self.feed.encode(self.averaged, self.sample), JUDGED_MODES)
+        wanted, at.resize_at = max(*found.counts, self.recipe.fewest_outputs), None
+        if wanted == width < most and max(peel(held_out, JUDGED_MODES).counts) == width:
+            wanted, at.resize_at = min(2 * width, most), at.step + self.recipe.max_steps // 7
+        if wanted != width:
+            for encoders in {self.live, self.averaged}:
+                encoders.select(found.sources_first(), wanted)
+        return wanted != width
+
+    @staticmethod
+    def _size(outputs: Tensor) -> float:
+        """The largest of the views' typical outputs, or NaN if any is."""
+        return float(outputs.abs().flatten(1).median(dim=1).values.max())
+
+    def _parts(self) -> dict[str, Any]:
+        return {"live": self.live, "averaged": self.averaged, "optimizer": self.optimizer}
+
+    def _state(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self._parts().items()} | {
+            "at": vars(self.at)
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])
+        self.at = Progress(**state["at"])
+
+
+def _float_tensors(encoders: Encoders) -> list[Tensor]:
+    tensors = (*encoders.parameters(), *encoders.buffers())
+    return [tensor.detach() for tensor in tensors if tensor.is_floating_point()]
