@@ -63,8 +63,6 @@ class NeuralGCCA(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore[c
         Whiten for "mlp"; otherwise standardize columns, or an image's channels.
     learning_rate, weight_decay, batch_size, max_steps : number or "auto"
         Of AdamW.
-    input_noise : float or "auto"
-        The standard deviation of noise on the scaled inputs in training, against overfitting.
     schedule : {"decay", "constant"}, default "decay"
         "decay" warms up, lowers the rate linearly to 0, and averages the latest weights.
     early_stopping : bool, default True
@@ -85,7 +83,7 @@ class NeuralGCCA(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore[c
     pair_correlations_, canonical_correlations_, n_components_, rank_, ranks_, pairwise_ranks_
         The head's, where it has them. The correlations are free of the encoders' overfitting.
     n_sources_ : array of shape (n_views,)
-        How many outputs are neither noise nor functions of stronger ones.
+        Only with ``peel``: how many outputs are neither noise nor functions of stronger ones.
     dominance_ratio_ : float
         The least ``t_r / t_1^2`` among pairs of views. Below 1, plain training misses sources.
     history_ : dict of arrays
@@ -119,7 +117,6 @@ class NeuralGCCA(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore[c
         weight_decay: float | str = "auto",
         batch_size: int | str = "auto",
         max_steps: int | str = "auto",
-        input_noise: float | str = "auto",
         schedule: str = "decay",
         early_stopping: bool = True,
         holdout: float = 0.2,
@@ -145,7 +142,6 @@ class NeuralGCCA(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore[c
         self.weight_decay = weight_decay
         self.batch_size = batch_size
         self.max_steps = max_steps
-        self.input_noise = input_noise
         self.schedule = schedule
         self.early_stopping = early_stopping
         self.holdout = holdout
@@ -169,7 +165,6 @@ class NeuralGCCA(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore[c
             "batch_size": 256 if images else 1024,
             "max_steps": 40_000 if images else 100_001,
             "weight_decay": 0.0,
-            "input_noise": 0.0,
             "early_stopping": False,
         }
         return cls(n_components, **recipe | changes)

@@ -19,6 +19,7 @@ from subcca.neural._checkpoint import Checkpoint
 from subcca.neural._encoders import Encoders, Kind
 from subcca.neural._feed import Feed
 from subcca.neural._peeling import peel
+from subcca.neural._randomness import reseed
 from subcca.neural._scaling import Scaler
 from subcca.neural._sources import Rows
 from subcca.neural._training import JUDGED_MODES, Trainer
@@ -64,6 +65,7 @@ def train(
     recipe = settings.recipe(model, rows, kinds, widths, seed)
     checkpoint.require_same(columns=repr((layout, shapes)), **_description(model))
     feed = Feed(_scalers(rows, shapes, kinds, bool(model.scale_inputs), checkpoint))
+    reseed(seed, 0, device)  # reading a data set has drawn numbers, and reading arrays has not
     example = feed.scaled(rows.sample[:2], torch.empty(0, dtype=torch.float32, device=device))
     design = settings.architecture(model, kinds, layout, widths.most)
     encoders = Encoders(design, example, widths.most, layout).to(device, torch.float32)
@@ -77,19 +79,21 @@ def train(
 
     encoders, at = trainer.run(checkpoint, report), trainer.at
     encoders.zero_grad()
-    found = peel(feed.encode(encoders, rows.sample[:_JUDGED_ROWS]), JUDGED_MODES)
-    encoders.select(found.sources_first(), encoders.width)
-    if all(kind == "mlp" for kind in kinds):
-        encoders.double()  # cheap here, and then not even rounding depends on a row's batch
-    k = parameters.count_or_auto("n_components", model.n_components) or 1
-    counts = [max(count, k) if recipe.peel else encoders.width for count in found.counts]
     attributes = {
-        "n_sources_": np.array(found.counts),
         "history_": {name: np.array([row[name] for row in at.history]) for name in at.history[0]},
         "n_iter_": at.step,
         "best_iter_": at.best_step if recipe.early_stopping else at.step,
     }
-    cautions = _cautions(layout, found.counts, k, widths) if recipe.peel else []
+    counts, cautions = [encoders.width] * len(kinds), []
+    if recipe.peel:
+        found = peel(feed.encode(encoders, rows.sample[:_JUDGED_ROWS]), JUDGED_MODES)
+        encoders.select(found.sources_first(), encoders.width)
+        k = parameters.count_or_auto("n_components", model.n_components) or 1
+        counts = [max(count, k) for count in found.counts]
+        cautions = _cautions(layout, found.counts, k, widths)
+        attributes["n_sources_"] = np.array(found.counts)
+    if all(kind == "mlp" for kind in kinds):
+        encoders.double()  # cheap here, and then not even rounding depends on a row's batch
     if at.ran_dry:
         message = (
             f"The sampler ended after {at.step} of {recipe.max_steps} steps, and is read only "
@@ -129,7 +133,7 @@ def _cautions(layout: Layout, counts: list[int], k: int, widths: settings.Widths
         messages.append(
             f"Only {min(counts)} of the {k} components of {layout.view(int(np.argmin(counts)))} "
             "are sources. The others are noise or functions of those (see n_sources_). Ask for "
-            "fewer components, or train on more rows."
+            "fewer components or, if the rows fall into classes, for peel=False."
         )
     if widths.fewest < widths.first and max(counts) >= widths.most:
         messages.append(

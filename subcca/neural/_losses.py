@@ -57,7 +57,7 @@ def wmse_loss(outputs: Outputs, *, normalize: bool = False) -> Tensor:
     return _like(outputs, torch.stack(distances).sum())
 
 
-def barlow_twins_loss(outputs: Outputs, *, redundancy: float = 1.0) -> Tensor:
+def barlow_twins_loss(outputs: Outputs, *, redundancy: float = 0.3) -> Tensor:
     """``sum (1 - C_aa)^2 + redundancy * sum C_ab^2`` of cross-correlations (Zbontar et al. 2021).
 
     The authors' 0.005 is for thousands of outputs. With a few, it lets them copy one another.

@@ -23,6 +23,8 @@ _ROWS_PER_MODE = 8
 _MARGIN = 0.8
 # Polynomials of tanh(u / 1.3) span nearly what Hermite's do, and no row dominates them.
 _SQUASH = 1.3
+# A source keeps this share of its correlation. Poorly learned ones keep half, and functions none.
+_LEAST_NEW = 0.25
 _MOST_KURTOSIS, _KURTOSIS_WEIGHT = 8.0, 0.3
 
 
@@ -74,23 +76,30 @@ def _peel_view(own: Tensor, others: Tensor, to_white: Tensor, n_modes: int) -> l
     (n, width), found = own.shape, list[Component]()
     others = others.transpose(0, 1).flatten(1)
     noise = (math.sqrt(width) + 3) / math.sqrt(n)
-    whole = own.T @ others / n
+    whole, everything = own.T @ others / n, torch.cat([own, others], dim=1)
     accepted, left = own.new_zeros(width, 0), torch.eye(width, dtype=own.dtype)
-    for a in range(width):
+    for _ in range(width):
         cross = whole
         degrees, _ = _nonlinear_modes(np.array([c.correlations for c in found]), n_modes)
         if len(degrees):
-            scores = own @ accepted
-            modes = _evaluate(scores[None].float(), _Factors.of(degrees[None]))[0].T
-            basis = whitened(torch.cat([scores, modes], dim=1)[None])[0, :, a:]
-            cross = whole - (own.T @ basis / n) @ (basis.T @ others / n)
+            explained = _onto_modes(own @ accepted, degrees, everything)
+            cross = whole - explained[:, :width].T @ explained[:, width:]
         turn = left @ torch.linalg.svd(left.T @ cross)[0]
         direction, left = turn[:, 0], turn[:, 1:]
         new, total = ((direction @ c).view(-1, width).norm(dim=1).numpy() for c in (cross, whole))
-        is_source = new.max() > max(noise, total.max() / 2)
+        is_source = new.max() > max(noise, _LEAST_NEW * total.max())
         found.append(Component(to_white @ direction, new, bool(is_source)))
         accepted = torch.cat([accepted, direction[:, None]], dim=1)
     return found
+
+
+def _onto_modes(scores: Tensor, degrees: Array, columns: Tensor) -> Tensor:
+    """Covariances with the modes, made orthonormal after the constant and the scores."""
+    n, linear = len(scores), scores.shape[1] + 1
+    modes = _evaluate(scores[None].float(), _Factors.of(degrees[None]))[0]
+    terms = torch.cat([scores.new_ones(1, n), scores.T, modes])
+    root = torch.linalg.cholesky(terms @ terms.T / n + 1e-9 * torch.eye(len(terms)))
+    return torch.linalg.solve_triangular(root, terms @ columns / n, upper=False)[linear:]
 
 
 def _nonlinear_modes(correlations: Array, count: int) -> tuple[Array, Array]:

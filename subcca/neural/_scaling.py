@@ -36,11 +36,16 @@ class Scaler:
         form = ((-1,), (0, 1)) if kind == "mlp" else _layout(shape, channels, kind == "conv")
         if not scale:
             return cls(np.zeros(width), np.ones(width), *form)
-        if kind == "mlp" and width <= _WIDEST_WHITENED:
+        # With few rows for the columns, a network overfits the weak directions once they are large.
+        shrinkage = 1 / (1 + n_rows / (4 * np.count_nonzero(np.ptp(rows, axis=0)) ** 2))
+        if kind == "mlp" and width <= _WIDEST_WHITENED and shrinkage < 0.9:
             moments, _ = measure(Views([block]))
-            factor, shrinkage = moments.factors[0], _shrinkage(width, n_rows)
+            factor = moments.factors[0]
             directions = factor.root @ shrunk_whitener(factor.root.T @ factor.root, shrinkage)
-            return cls(moments.means[0], factor.weights(directions), *form)
+            weights, varying = factor.weights(directions), factor.scale > 0
+            # Of all whitenings, the symmetric one: rounding cannot turn it.
+            left, _, right = np.linalg.svd((weights.T * factor.scale)[:, varying], False)
+            return cls(moments.means[0], weights @ left @ right, *form)
         pooled = tuple(a for a in range(len(shape) + 1) if a - 1 != channels)
         cells = rows.reshape(-1, *shape)
         mean, variance = (
@@ -59,11 +64,6 @@ class Scaler:
         values = values.sub_(shift) @ gain if gain.ndim == 2 else values.sub_(shift).mul_(gain)
         shape = values.shape[1:] if self.shape == (-1,) else self.shape
         return values.to(like.dtype).view(len(values), *shape).permute(self.axes)
-
-
-def _shrinkage(width: int, n_rows: int) -> float:
-    """Weak directions of few rows are mostly noise, which whitening would amplify."""
-    return width / (width + n_rows)
 
 
 def _channel_axis(shape: Shape) -> int | None:

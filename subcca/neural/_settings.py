@@ -42,7 +42,7 @@ def check(model: Any) -> None:
     for name in _SWITCHES:
         if not isinstance(value := getattr(model, name), bool | np.bool_):
             raise ValueError(f"{name} must be True or False; got {value!r}.")
-    for name in ("learning_rate", "weight_decay", "input_noise"):
+    for name in ("learning_rate", "weight_decay"):
         if not parameters.is_auto(value := getattr(model, name)):
             parameters.number(
                 f"{name}, unless 'auto',", value, 0, 1e9, ends=name != "learning_rate"
@@ -136,26 +136,28 @@ def architecture(model: Any, kinds: list[Kind], layout: Layout, outputs: int) ->
 
 
 def recipe(model: Any, rows: Rows, kinds: list[Kind], outputs: Widths, seed: int) -> Recipe:
-    n, widths = rows.n_training or math.inf, rows.schema.layout.widths
+    n = rows.n_training or math.inf
     plain = all(kind == "mlp" for kind in kinds)
     own = any(isinstance(kind, nn.Module) for kind in kinds)
-    size = _chosen(model.batch_size, max(512 if plain else 256, 16 * outputs.most))
+    usual = min(max(3 * math.sqrt(n), 128), 512 if plain else 256)
+    size = _chosen(model.batch_size, max(int(usual), 8 * outputs.first))
     if size < 2 * outputs.most + 2:
         raise ValueError(
             f"batch_size={size} is too small to correlate {outputs.most} outputs. "
             f"Give at least {2 * outputs.most + 2}, or 'auto'."
         )
+    rate = _chosen(model.learning_rate, 1e-2 if plain else 1e-3 if own else 3e-3)
+    steps = _chosen(model.max_steps, int(np.clip(3.3 * n**0.6, 200, 10_000)))
     return Recipe(
         objective=model.objective if callable(model.objective) else LOSSES[model.objective],
         peel=bool(model.peel),
         first_width=outputs.first,
         fewest_outputs=outputs.fewest,
-        learning_rate=_chosen(model.learning_rate, 1e-2 if plain else 1e-3 if own else 3e-3),
+        learning_rate=rate,
         decays=model.schedule == "decay",
-        weight_decay=_chosen(model.weight_decay, 0.0),
-        input_noise=[_chosen(model.input_noise, 0.0) for width in widths],
+        weight_decay=_chosen(model.weight_decay, 0.0 if own else min(2000 / n, 3.0)),
         batch_size=int(min(size, n)),
-        max_steps=_chosen(model.max_steps, int(min(10 * math.sqrt(n), 10_000))),
+        max_steps=steps,
         early_stopping=bool(model.early_stopping),
         mixed_precision=bool(model.mixed_precision),
         seed=seed,

@@ -42,7 +42,6 @@ class Recipe(NamedTuple):
     learning_rate: float
     decays: bool
     weight_decay: float
-    input_noise: list[float]
     batch_size: int
     max_steps: int
     early_stopping: bool
@@ -105,13 +104,13 @@ class Trainer:
 
     def _is_done(self) -> bool:
         at, steps = self.at, self.recipe.max_steps
-        stalled = at.step - at.best_step > max(steps // 5, at.best_step // 2, 50)
+        stalled = at.step - at.best_step > max(steps // 5, at.best_step // 2, 100)
         return at.ran_dry or at.step >= steps or (stalled and self.recipe.early_stopping)
 
     def _train_until_next_check(self, batches: Iterator[list[Tensor]], tick: Callable) -> float:
         """Checks are frequent at first, because few rows are overfitted within tens of steps."""
         recipe, at = self.recipe, self.at
-        gap = max(min(at.step // 3, recipe.max_steps // 20, 500), 10)
+        gap = max(min(at.step // 2, max(recipe.max_steps // 20, 50), 500), 15)
         gap, penalty = min(gap, recipe.max_steps - at.step), None
         if recipe.peel and at.step >= 30:  # before that, the outputs are mostly linear
             found = peel(self.feed.encode(self.live, self.sample))
@@ -135,10 +134,6 @@ class Trainer:
         recipe, step = self.recipe, self.at.step
         ramp = min((step + 1) / 20, 1 - step / recipe.max_steps) if recipe.decays else 1
         self.optimizer.param_groups[0]["lr"] = recipe.learning_rate * ramp
-        batch = [
-            torch.randn_like(rows).mul_(noise).add_(rows) if noise else rows
-            for rows, noise in zip(batch, recipe.input_noise)
-        ]
         with torch.autocast(self.device.type, torch.bfloat16, enabled=recipe.mixed_precision):
             outputs = self.live(batch)
         loss = recipe.objective(outputs)

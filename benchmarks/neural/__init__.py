@@ -1,0 +1,1 @@
+"""The benchmarks of ``subcca.neural``; ``python -m benchmarks.neural --help`` lists them."""
