@@ -21,6 +21,11 @@ def flattened(X: Any) -> tuple[Any, dict[Any, Shape]]:
     shapes = {}
 
     def flat(name: Any, view: Any) -> Any:
+        if isinstance(view, list | tuple) and view and isinstance(view[0], Tensor):
+            raise TypeError(
+                f"view {name!r} is a list of tensors. Each view must be one array, and an item of "
+                "a Dataset a flat list or dict of views, without a label."
+            )
         view = _as_numpy(view)
         if not isinstance(view, np.ndarray) or view.ndim <= 2:
             return view

@@ -25,9 +25,9 @@ class Checkpoint:
             try:
                 self.state = torch.load(self.path, map_location="cpu", weights_only=True)
             except (OSError, EOFError, LookupError, RuntimeError, pickle.UnpicklingError) as error:
-                raise self._refusal("is not a checkpoint, or is damaged") from error
+                raise self.refusal("is not a checkpoint, or is damaged") from error
             if not isinstance(self.state, dict) or self.state.get("format") != _FORMAT:
-                raise self._refusal("is not a checkpoint of this version")
+                raise self.refusal("is not a checkpoint of this version")
 
     def remember(self, name: str, value: Any) -> Any:
         """The earlier run's value if there is one, and otherwise this."""
@@ -37,7 +37,7 @@ class Checkpoint:
     def require_same(self, **values: Any) -> None:
         for name, value in values.items():
             if self.remember(name, value) != value:
-                raise self._refusal(f"belongs to a run that differs in {name}")
+                raise self.refusal(f"belongs to a run that differs in {name}")
 
     def save(self, training: dict[str, Any]) -> None:
         if self.path is None:
@@ -50,5 +50,5 @@ class Checkpoint:
         if self.path is not None:
             self.path.unlink(missing_ok=True)
 
-    def _refusal(self, problem: str) -> ValueError:
+    def refusal(self, problem: str) -> ValueError:
         return ValueError(f"{self.path} {problem}. Delete it, or give another checkpoint path.")

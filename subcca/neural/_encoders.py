@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -52,6 +52,14 @@ class Encoders(nn.Module):
             outputs = torch.stack(parts)
         with torch.autocast(outputs.device.type, enabled=False):
             return outputs.to(self.basis.dtype) @ self.basis[:, :, : self.width]
+
+    def train(self, mode: bool = True) -> Self:
+        """A module that is wholly frozen also keeps its batch statistics, and drops nothing."""
+        super().train(mode)
+        for module in self.stems.modules():
+            if {p.requires_grad for p in module.parameters()} == {False}:
+                module.eval()
+        return self
 
     def select(self, bases: Tensor, width: int) -> None:
         """Recombine the present outputs by square ``bases``, then keep or activate ``width``."""

@@ -1,10 +1,12 @@
 """``NeuralGCCA``: encoders trained on one part of the rows, and a linear head on another."""
 
+import copy
 import os
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import combinations
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -55,6 +57,7 @@ class NeuralGCCA(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore[c
     head : {"gcca", "filter"}, GCCA or IntersectionFilter, default "gcca"
     n_outputs : int or "auto", default "auto"
         The encoders' width. "auto" is ``n_components`` for a GCCA head, and otherwise searched for.
+        With ``peel``, the head gets only the outputs that are sources.
     shapes : list or dict of tuples or None, optional
         The shape of a row of each view, where images are given as flat tables.
     hidden_width, depth, batch_norm
@@ -154,9 +157,12 @@ class NeuralGCCA(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore[c
     def paper(cls, n_components: int, **changes: Any) -> Self:
         """The recipe of MV, section 6.1: its synthetic one, or with ``encoder="conv"`` its images'.
 
-        The paper gives no sizes for its networks, so they are the defaults.
+        The paper gives no sizes for its networks, so they are the defaults, as are the scaling of
+        the inputs, the held-out rows and the head.
         """
-        images = changes.get("encoder") == "conv"
+        given = changes.get("encoder")
+        given = list(given.values()) if isinstance(given, dict) else given
+        images = "conv" in (given if isinstance(given, list | tuple) else [given])
         recipe: dict[str, Any] = {
             "peel": False,
             "batch_norm": True,
@@ -179,14 +185,18 @@ class NeuralGCCA(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore[c
         """
         settings.check(self)
         self._is_consensus()
+        if not (callback is None or callable(callback)):
+            raise TypeError(f"callback must be a function or None; got {callback!r}.")
         if isinstance(X, Moments):
             raise TypeError("Encoders train on rows, and Moments have none. Pass the rows.")
         device, checkpoint = settings.device(self.device), Checkpoint(self.checkpoint)
         fresh = np.random.default_rng(parameters.seed(self.random_state)).integers(2**63)
         seed = checkpoint.remember("seed", int(fresh))
+        if isinstance(self.random_state, Integral):
+            checkpoint.require_same(random_state=int(self.random_state))
         head = settings.head(self, seed)
         widths = settings.widths(self, head)
-        with seeded(seed, device), blas_for(0), torch.enable_grad():
+        with seeded(seed, device), blas_for(0), torch.inference_mode(False), torch.enable_grad():
             rows = split_rows(X, self.views, self.holdout, widths.first + 2, seed)
             fingerprints = Fingerprints.of(rows)
             checkpoint.require_same(rows=fingerprints.digest if rows.in_memory else rows.n_training)
@@ -207,6 +217,11 @@ class NeuralGCCA(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore[c
         checkpoint.finish()
         return self
 
+    def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Any:
+        """Fit, then transform the same rows."""
+        _refuse_sampler(X)
+        return self.fit(X, y, **options).transform(X)
+
     def encode(self, X: Any) -> list[Any]:
         """The frozen encoders' outputs, which the head takes: one array, or None, for each view."""
         return self._read(X).blocks
@@ -214,7 +229,7 @@ class NeuralGCCA(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore[c
     def transform(self, X: Any) -> Any:
         """Each view's scores, in the form that X has, as in ``GCCA``.
 
-        A Dataset or DataLoader gives the form of its items, in the order of their indices.
+        A Dataset or DataLoader gives the form of its items. A loader's shuffling is ignored.
         """
         self._require_fitted()
         form = next(self._flat_batches(X))
@@ -240,11 +255,19 @@ class NeuralGCCA(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore[c
         notes = [note for note in found.notes if "Try fewer" not in note]
         if (found.angles == 0).any():
             notes.append("A head that keeps all outputs has no error of its own, whatever theirs.")
-        return replace(found, notes=(_ABOUT_THE_HEAD, *notes))
+        return replace(found, notes=(_ABOUT_THE_HEAD, _ABOUT_THE_ROWS, *notes))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """With the encoders on the CPU, so that a pickle opens on any machine."""
+        state = dict(super().__getstate__())
+        if "device_" in state and state["device_"].type != "cpu":
+            encoders = copy.deepcopy(state["encoders_"]).cpu()
+            state["_features"] = replace(self._features, encoders=encoders)
+            state.update(encoders_=encoders, device_=torch.device("cpu"))
+        return state
 
     def _flat_batches(self, X: Any) -> Iterator[Any]:
-        if is_stream(X):
-            raise TypeError("A sampler may never end. Pass a batch of its rows, or a Dataset.")
+        _refuse_sampler(X)
         layout, shapes = self._schema.layout, self._features.shapes
         with seeded(0, torch.device("cpu")):  # a loader draws a seed, even if it does not shuffle
             batches = in_order(X) if is_data_set(X) else [X]
@@ -285,6 +308,12 @@ _ABOUT_THE_HEAD = (
     "This bounds the linear head's error for the frozen encoders, not their distance from the "
     "true sources."
 )
+_ABOUT_THE_ROWS = "It holds only if the encoders were not trained on these rows, in any form."
+
+
+def _refuse_sampler(X: Any) -> None:
+    if is_stream(X):
+        raise TypeError("A sampler may never end. Pass a batch of its rows, or a Dataset.")
 
 
 def _dominance_ratio(pair_correlations: Array) -> float:

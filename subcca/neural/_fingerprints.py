@@ -23,10 +23,19 @@ class Fingerprints:
 
     @classmethod
     def of(cls, rows: Rows) -> "Fingerprints":
-        hashes = np.unique(_hashes(rows.sample))
+        by_view = _hashes_by_view(rows.sample)
+        hashes = np.unique(_combined(by_view))
         matches = np.isin(_hashes(rows.head), hashes).sum()
-        chance = (matches + 3 * np.sqrt(matches)) / len(rows.head)
-        return cls(hashes, len(rows.sample) / (rows.n_training or len(rows.sample)), chance)
+        coverage = len(rows.sample) / (rows.n_training or len(rows.sample))
+        # Discrete rows also repeat, but then one view's row does not fix another's.
+        distinct = sorted(len(np.unique(view)) for view in by_view)[-2]
+        if matches > max(len(rows.head) * coverage / 20, 3) and len(hashes) < 1.02 * distinct:
+            raise ValueError(
+                f"{matches} of {len(rows.head)} held-out rows are copies of training rows, so the "
+                "encoders could memorize them and find correlation in noise. Pass each row once, "
+                "as arrays or a Dataset, and not through a sampler that cycles."
+            )
+        return cls(hashes, coverage, (matches + 3 * np.sqrt(matches)) / len(rows.head))
 
     @property
     def digest(self) -> int:
@@ -41,12 +50,21 @@ class Fingerprints:
 
 
 def _hashes(views: Views) -> Array:
+    return _combined(_hashes_by_view(views))
+
+
+def _combined(by_view: Array) -> Array:
+    """Only 32 bits are kept: too few to work a row out from."""
+    return (by_view.sum(axis=0) >> np.uint64(32)).astype(np.uint32)
+
+
+def _hashes_by_view(views: Views) -> Array:
     """Of the rows in single precision, so that their type does not matter."""
-    rng, total = np.random.default_rng(0), np.zeros(len(views), np.uint64)
-    for block in views.blocks:
+    rng, hashes = np.random.default_rng(0), np.zeros((len(views.blocks), len(views)), np.uint64)
+    for block, own in zip(views.blocks, hashes):
         keys = rng.integers(2**64, size=block.shape[1], dtype=np.uint64)
         for span in spans(batch_sizes(len(views), block.shape[1])):
             with np.errstate(over="ignore"):
                 bits = np.ascontiguousarray(dense(block[span]), np.float32).view(np.uint32)
-            total[span] += bits.astype(np.uint64) @ keys
-    return total
+            own[span] = bits.astype(np.uint64) @ keys
+    return hashes

@@ -1,6 +1,7 @@
 """From rows to frozen encoders: scale, build, train, and keep the outputs that are sources."""
 
 import re
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -64,6 +65,8 @@ def train(
     shapes = settings.shapes(model, rows, kinds)
     recipe = settings.recipe(model, rows, kinds, widths, seed)
     checkpoint.require_same(columns=repr((layout, shapes)), **_description(model))
+    if checkpoint.path:
+        checkpoint.require_same(modules=[_digest(kind) for kind in kinds])
     feed = Feed(_scalers(rows, shapes, kinds, bool(model.scale_inputs), checkpoint))
     reseed(seed, 0, device)  # reading a data set has drawn numbers, and reading arrays has not
     example = feed.scaled(rows.sample[:2], torch.empty(0, dtype=torch.float32, device=device))
@@ -75,7 +78,8 @@ def train(
         def encode_any(X: Any) -> list[Any]:
             return list(encode(rows.schema.read(flattened(X)[0], "NeuralGCCA")).numpy())
 
-        return callback and callback(dict(record), encode_any)
+        answer = callback and callback(dict(record), encode_any)
+        return isinstance(answer, bool | np.bool_) and bool(answer)  # not whatever a logger returns
 
     encoders, at = trainer.run(checkpoint, report), trainer.at
     encoders.zero_grad()
@@ -110,6 +114,13 @@ def _description(model: Any) -> dict[str, str]:
     return {name: re.sub(r" at 0x\w+", "", repr(v)) for name, v in given if name not in free}
 
 
+def _digest(kind: Kind) -> int:
+    """Of the weights that a user's module starts from."""
+    tensors = () if isinstance(kind, str) else (*kind.parameters(), *kind.buffers())
+    ready = [t.detach().cpu() for t in tensors if not torch.nn.parameter.is_lazy(t)]
+    return sum(zlib.crc32(tensor.float().numpy().tobytes()) for tensor in ready)
+
+
 def _scalers(
     rows: Rows, shapes: list[Shape], kinds: list[Kind], scale: bool, checkpoint: Checkpoint
 ) -> list[Scaler]:
@@ -123,6 +134,10 @@ def _scalers(
         scaler = Scaler.of(block, shape, kind, scale, rows.n_training or 10**9)
         # A sampler may start with other rows when it resumes.
         kept = checkpoint.remember(f"scaler {i}", [*map(torch.tensor, (scaler.shift, scaler.gain))])
+        if checkpoint.state:
+            moved = np.abs(scaler.shift - kept[0].numpy()) > np.std(dense(block), axis=0) / 4
+            if moved.mean() > 0.5:
+                raise checkpoint.refusal("belongs to a run that differs in rows")
         scalers.append(replace(scaler, shift=kept[0].numpy(), gain=kept[1].numpy()))
     return scalers
 

@@ -40,8 +40,15 @@ def gcca_loss(outputs: Outputs) -> Tensor:
         within = (cross @ polar.mT).sum(dim=1, keepdim=True)
         derivative = left.mT @ (polar - same * within) @ right.mT / 2
         objective = (cross * polar).sum() / 2
+    if covariance.requires_grad:
+        covariance.register_hook(_refuse_second_derivative)
     linear = (derivative * covariance).sum()
     return _like(outputs, linear.detach() - linear - objective)
+
+
+def _refuse_second_derivative(_: Tensor) -> None:
+    if torch.is_grad_enabled():
+        raise RuntimeError("gcca_loss has no second derivative. Leave create_graph=False.")
 
 
 def wmse_loss(outputs: Outputs, *, normalize: bool = False) -> Tensor:
@@ -57,7 +64,7 @@ def wmse_loss(outputs: Outputs, *, normalize: bool = False) -> Tensor:
     return _like(outputs, torch.stack(distances).sum())
 
 
-def barlow_twins_loss(outputs: Outputs, *, redundancy: float = 0.3) -> Tensor:
+def barlow_twins_loss(outputs: Outputs, *, redundancy: float = 0.1) -> Tensor:
     """``sum (1 - C_aa)^2 + redundancy * sum C_ab^2`` of cross-correlations (Zbontar et al. 2021).
 
     The authors' 0.005 is for thousands of outputs. With a few, it lets them copy one another.
@@ -82,6 +89,8 @@ def infonce_loss(
     weight 0, a squared distance at 1, and exact for Gaussian sources of correlation
     ``norm_weight``. With ``normalize`` they are cosines. Time and memory grow with rows squared.
     """
+    if not temperature > 0:
+        raise ValueError(f"temperature must be positive; got {temperature!r}.")
     stacked = _stack(outputs)
     stacked = stacked.to(torch.promote_types(stacked.dtype, torch.float32))
     if normalize:

@@ -52,6 +52,8 @@ def check(model: Any) -> None:
     parameters.choice("schedule", model.schedule, ("decay", "constant"))
     if not callable(model.objective):
         parameters.choice("objective, unless it is a function,", model.objective, list(LOSSES))
+    elif isinstance(model.objective, nn.Module):
+        raise TypeError("objective must be a function of all views' outputs, and not a module.")
     if not isinstance(model.checkpoint, str | os.PathLike | None):
         raise ValueError(f"checkpoint must be a file's path or None; got {model.checkpoint!r}.")
 

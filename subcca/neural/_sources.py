@@ -6,7 +6,7 @@ from itertools import chain, count, islice
 from typing import Any
 
 import numpy as np
-from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset, WeightedRandomSampler
 
 from subcca._runtime.kernels import Array
 from subcca._views import inputs
@@ -52,6 +52,7 @@ def split_rows(X: Any, split: Split, holdout: float, fewest: int, seed: int) -> 
         return _split_stream(_stream(X), split, holdout, fewest, seed)
     if is_data_set(X):
         places, fetch = _indexed(X)
+        places = np.unique(places)
         _require_rows(len(places), fewest)
         _, schema, shapes = _describe(next(fetch([places[:2]])), split)
         return _split_places(schema, shapes, places, fetch, holdout, fewest, seed)
@@ -59,7 +60,7 @@ def split_rows(X: Any, split: Split, holdout: float, fewest: int, seed: int) -> 
 
 
 def in_order(X: Dataset | DataLoader) -> Iterator[Any]:
-    """All rows of a data set in batches, in the order of their indices."""
+    """All rows of a data set in batches, unshuffled."""
     places, fetch = _indexed(X)
     if not len(places):
         raise ValueError("The data set has no rows. Pass some rows.")
@@ -84,7 +85,10 @@ def _describe(X: Any, split: Split) -> tuple[Views, inputs.Schema, dict[Any, Sha
 def _read(schema: inputs.Schema, batch: Any) -> Views:
     views = schema.read(flattened(batch)[0], "NeuralGCCA")
     inputs.require_all(views, "Fitting needs every view.")
-    return filled(views)
+    try:
+        return filled(views)
+    except ValueError as error:
+        raise ValueError(f"In one batch, whose rows are shuffled, {error}") from None
 
 
 def _require_rows(n: int, fewest: int) -> None:
@@ -149,7 +153,14 @@ def _indexed(X: Dataset | DataLoader) -> tuple[Array, Fetch]:
     if isinstance(X, DataLoader):
         # Its sampler may leave test rows out, so those must not be trained on.
         chosen = getattr(X.batch_sampler, "sampler", None) or chain(*X.batch_sampler or ())
-        places, data = np.unique(np.fromiter(chosen, dtype=int)), X.dataset
+        if isinstance(chosen, WeightedRandomSampler) or getattr(chosen, "replacement", False):
+            raise ValueError(
+                "The loader's sampler weights or repeats rows, and every row must count once. "
+                "Pass the Dataset, or a Subset of it."
+            )
+        places, data = np.fromiter(chosen, dtype=int), X.dataset
+        if not isinstance(chosen, list | tuple | range | np.ndarray):
+            places.sort()
         kept = ("collate_fn", "num_workers", "worker_init_fn", "multiprocessing_context")
         options = {name: getattr(X, name) for name in kept}
     else:

@@ -127,6 +127,8 @@ class Trainer:
                     averaged.lerp_(live, share)
             tick()
         at.ran_dry = len(losses) < gap
+        if not at.step:
+            raise ValueError("The sampler ended before one batch was full. Lower batch_size.")
         return float(torch.stack(losses).mean()) if losses else at.history[-1]["training"]
 
     def step(self, batch: list[Tensor], penalty: Penalty | None) -> Tensor:
@@ -137,6 +139,8 @@ class Trainer:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=recipe.mixed_precision):
             outputs = self.live(batch)
         loss = recipe.objective(outputs)
+        if not isinstance(loss, Tensor) or loss.ndim:
+            raise TypeError(f"objective must return a tensor of one number; got {loss!r:.60}.")
         self.optimizer.zero_grad()
         (loss + penalty(outputs) if penalty else loss).backward()
         self.optimizer.step()

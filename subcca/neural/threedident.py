@@ -111,15 +111,16 @@ def _factors(folder: Path) -> tuple[Array, Sequence[str]]:
         factors = np.load(path)
         names = [f"factor{j}" for j in range(factors.shape[-1])]
     elif (path := folder / "latents_image.csv").exists():
-        header, *lines = csv.reader(path.read_text("utf-8-sig").splitlines())
-        names = [name.strip() for name in header]
         try:
-            factors = np.array([line for line in lines if any(line)], dtype=float)
+            header, *lines = filter(any, csv.reader(path.read_text("utf-8-sig").splitlines()))
+            factors = np.array(lines, dtype=float).reshape(len(lines), len(header))
         except ValueError as error:
             raise ValueError(
                 f"{path} needs commas between its columns, one header row, and decimal points: "
                 f"{error!s:.80}"
             ) from error
+        named = [j for j, name in enumerate(header) if name.strip()]  # not a row index
+        factors, names = factors[:, named], [header[j].strip() for j in named]
     else:
         raise FileNotFoundError(
             f"{folder} has neither raw_latents.npy nor latents_image.csv. Give the folder that "
@@ -146,6 +147,9 @@ def _image_paths(folder: Path, n: int) -> list[Path]:
 
 
 def _read_image(paths: list[Path], images: Array, i: int) -> None:
-    with Image.open(paths[i]) as image:
-        resized = image.convert("RGB").resize(images.shape[2:], Image.Resampling.BILINEAR)
+    try:
+        with Image.open(paths[i]) as image:
+            resized = image.convert("RGB").resize(images.shape[2:], Image.Resampling.BILINEAR)
+    except OSError as error:
+        raise OSError(f"{paths[i]} cannot be read ({error}). Unpack the archive again.") from error
     images[i] = np.asarray(resized).transpose(2, 0, 1)

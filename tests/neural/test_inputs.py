@@ -12,7 +12,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import cross_val_score
 from sklearn.utils import estimator_checks as checks
 from torch import nn
-from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler, TensorDataset
+from torch.utils.data import (
+    DataLoader,
+    IterableDataset,
+    SubsetRandomSampler,
+    TensorDataset,
+    WeightedRandomSampler,
+)
 
 from subcca import IntersectionFilter, Moments, Views
 from subcca.neural import NeuralGCCA, _feed, _sources
@@ -219,3 +225,28 @@ def test_bad_rows_are_named_and_leave_the_model_as_it_was(rows):
     with pytest.raises(ValueError, match="column 2 of view 1 holds NaN"):
         model.transform(holed)
     assert_same(model.transform(rows), wanted, 0)
+
+
+def test_copies_of_training_rows_are_refused(rng):
+    noise = list(rng.standard_normal((2, 300, 10)))
+    for X in (itertools.cycle([noise]), [np.tile(view, (3, 1)) for view in noise]):
+        with pytest.raises(ValueError, match="copies of training rows"):
+            quick().fit(X)
+
+
+def test_a_loader_keeps_a_listed_order_and_may_not_weight_rows(model, rows):
+    data, order = TensorDataset(*map(torch.tensor, rows)), [5, 3, 3, 1]
+    assert_same(
+        model.transform(DataLoader(data, sampler=order)), [s[order] for s in model.transform(rows)]
+    )
+    with pytest.raises(ValueError, match="weights or repeats rows"):
+        quick().fit(DataLoader(data, sampler=WeightedRandomSampler([1.0] * 1500, 1500)))
+
+
+def test_a_frozen_module_keeps_its_batch_statistics(rows):
+    frozen = nn.Sequential(nn.Linear(2, 4), nn.BatchNorm1d(4)).requires_grad_(False)
+    model = quick(encoder=[frozen, "mlp", "mlp"])
+    with torch.inference_mode():
+        model.fit(rows, callback=lambda record, encode: len(record))  # only True stops
+    assert model.n_iter_ == 45
+    torch.testing.assert_close(model.encoders_.stems[0][0].state_dict(), frozen.state_dict())

@@ -100,3 +100,9 @@ def test_mismatched_outputs_are_refused(rng, loss):
     for outputs in ([a], [a, b[1:]], a, [a[:, 0], b[:, 0]]):
         with pytest.raises(ValueError, match="The outputs have shapes"):
             loss(outputs)
+
+
+def test_a_second_derivative_is_refused(rng):
+    outputs = correlated(rng)
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.grad(gcca_loss(outputs), outputs, create_graph=True)

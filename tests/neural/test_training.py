@@ -64,6 +64,8 @@ def test_a_run_on_a_sampler_resumes_with_other_rows(population, unseen, tmp_path
     model = NeuralGCCA(2, max_steps=60, checkpoint=tmp_path / "run.pt")
     with pytest.raises(KeyboardInterrupt):
         model.fit(population.stream(512, 0), callback=killed)
+    with pytest.raises(ValueError, match="differs in rows"):
+        model.fit([view + 7 for view in batch.views] for batch in population.stream(512, 1))
     assert model.fit(population.stream(512, 1)).score(unseen.views) > 1
 
 
@@ -75,6 +77,8 @@ def test_a_checkpoint_of_another_run_or_program_is_refused_and_kept(rows, tmp_pa
         with_dropout(checkpoint=path).fit([view + 1 for view in rows])
     with pytest.raises(ValueError, match="differs in objective"):
         with_dropout(checkpoint=path, objective="wmse").fit(rows)
+    with pytest.raises(ValueError, match="differs in random_state"):
+        with_dropout(checkpoint=path, random_state=7).fit(rows)
     foreign = io.BytesIO()
     torch.save(nn.Linear(2, 2).state_dict(), foreign)
     for content in (path.read_bytes()[:5000], b"", b"my notes", foreign.getvalue()):
