@@ -24,6 +24,24 @@ def folder():
 
 def read(name, views=None):
     """The rows of a data set that are complete in these views, as arrays."""
-    frames = [pd.read_csv(folder() / name / f"{view}.csv") for view in views or VIEWS[name]]
-    complete = pd.concat(frames, axis=1).notna().all(axis=1)
+    frames, complete = _complete(name, views)
     return [np.ascontiguousarray(frame[complete], dtype=float) for frame in frames]
+
+
+def _complete(name, views=None):
+    frames = [pd.read_csv(folder() / name / f"{view}.csv") for view in views or VIEWS[name]]
+    return frames, pd.concat(frames, axis=1).notna().all(axis=1)
+
+
+LABELS = {
+    "mfeat": ("labels", "digit"),
+    "breast_tcga": ("labels", "subtype"),
+    "nutrimouse": ("labels", "diet"),
+    "bfi": ("covariates", "gender"),
+}
+
+
+def labels(name):
+    """A class for each row that ``read`` gives."""
+    table, column = LABELS[name]
+    return pd.read_csv(folder() / name / f"{table}.csv")[column][_complete(name)[1]].to_numpy()

@@ -1,12 +1,17 @@
 """Multi-view canonical correlation analysis: what several views of the same rows share."""
 
+from importlib import import_module
+from types import ModuleType
+
 from subcca import bounds, datasets, hermite, metrics
 from subcca._estimators.gcca import GCCA
 from subcca._estimators.intersection import IntersectionFilter
+from subcca._estimators.summary import Summary
 from subcca._inference.certificate import Certificate
 from subcca._inference.classical import ClassicalTest, classical_test
 from subcca._inference.intervals import Intervals
 from subcca._inference.permutation import PermutationTest
+from subcca._loading import load
 from subcca._moments.moments import Moments
 from subcca._planning.pilot import Plan
 from subcca._planning.plan import sample_size
@@ -22,12 +27,21 @@ __all__ = [
     "Moments",
     "PermutationTest",
     "Plan",
+    "Summary",
     "Views",
     "bounds",
     "classical_test",
     "datasets",
     "hermite",
+    "load",
     "metrics",
     "normalized_cross_covariances",
     "sample_size",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """The extras are imported only when they are used."""
+    if name in ("neural", "plot"):
+        return import_module(f"subcca.{name}")
+    raise AttributeError(f"module 'subcca' has no attribute {name!r}")

@@ -5,6 +5,7 @@ from operator import attrgetter
 from pathlib import Path
 
 import pytest
+from matplotlib import pyplot
 
 import subcca
 
@@ -17,11 +18,13 @@ def code_of(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda p: p.name)
-def test_examples_print_what_they_say(page, capsys):
+def test_examples_print_what_they_say(page, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pyplot.switch_backend("agg")
     code = code_of(page)
     exec(compile(code, str(page), "exec"), {})
     printed = [line.rstrip() for line in capsys.readouterr().out.splitlines()]
-    assert printed == re.findall(r"^# (.*)$", code, re.MULTILINE)
+    assert printed == re.findall(r"^#(?: (.*))?$", code, re.MULTILINE)
 
 
 def test_links_lead_to_files_and_headings():

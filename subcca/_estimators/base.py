@@ -1,28 +1,33 @@
 """What both linear estimators do: read views, measure them, and fit weights."""
 
 import warnings
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
 
 from subcca._estimators import parameters
-from subcca._estimators.error_bars import ErrorBars
-from subcca._estimators.transformer import ViewTransformer
+from subcca._estimators.reconstruction import Reconstruction
+from subcca._estimators.reports import Reports
+from subcca._estimators.transformer import refuse_moments
 from subcca._inference.evidence import Evidence
+from subcca._inference.noise import Noise
 from subcca._inference.targets import is_saturated
-from subcca._moments.moments import Moments, measure
+from subcca._moments.moments import Moments
 from subcca._moments.repeats import repeated_columns
-from subcca._moments.scores import project
 from subcca._runtime.kernels import Array
 from subcca._runtime.threads import blas_for
 from subcca._spectral.components import Components, mean_over_pairs
-from subcca._spectral.whitening import Whitening, whiten
+from subcca._spectral.whitening import AMPLE_ROWS, Whitening, whiten
+from subcca._study.cases import MISSING, Extras
+from subcca._study.completion import Completer
+from subcca._study.study import FEWEST_ROWS, Study
 from subcca._views import inputs
 from subcca._views.container import Views
 from subcca._views.inputs import Schema
 from subcca._views.layout import Layout
-
-_FEWEST_ROWS = 3
 
 
 class Fit(NamedTuple):
@@ -33,39 +38,106 @@ class Fit(NamedTuple):
     cautions: list[Warning]
 
 
-class LinearEstimator(ViewTransformer, ErrorBars, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class LinearEstimator(Reconstruction, Reports, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Base class. A subclass gives ``_check_parameters`` and ``_solve``."""
 
     n_components: Any
     views: Any
     shrinkage: Any
-    significance: float
+    missing: str
     random_state: Any
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit on a list or dict of views, ``Views``, one table with ``views=``, or ``Moments``.
+    # A splitter's groups may be a few sites, so they come only on request.
+    __metadata_request__fit: ClassVar = {"confounds": True, "groups": False}
 
-        ``y`` is ignored. If the call fails, the model stays as it was.
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        confounds: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        """Fit the model. If the call fails, it stays as it was.
+
+        Parameters
+        ----------
+        X : list or dict of views, Views, one table with ``views=``, or Moments
+        y : ignored
+        sample_weight : array of shape (n_samples,), optional
+            Whole numbers give the weights that repeated rows would. Ranks and error bars count
+            each row once, and depend only on the weights' ratios.
+        confounds : table, dict of columns or one column, optional
+            Numbers, dates or labels, which are regressed out of every view.
+        groups : array of shape (n_samples,), optional
+            Rows with the same label, such as a family's, count as dependent in automatic ranks.
         """
         self._check_parameters()
         views, schema = self._read_for_fit(X)
-        n_rows = X.n if views is None else len(views)
+        n_rows, extras = (
+            X.n if views is None else len(views),
+            Extras(sample_weight, confounds, groups),
+        )
         with blas_for(sum(min(width, n_rows) for width in schema.layout.widths)):
-            moments, views = (X, None) if views is None else measure(views)
-            check_support(moments)
-            whitening = whiten(moments, parameters.shrinkage(self.shrinkage, moments))
-            evidence = Evidence(moments, views, parameters.seed(self.random_state))
-            fit = self._solve(whitening, evidence)
-            components = Components.from_directions(whitening, fit.directions)
-            cautions = _cautions(whitening, evidence) + fit.cautions
-        for caution in cautions:
-            warnings.warn(caution, stacklevel=2)
-        self._replace_fit(schema, whitening, components, fit.attributes)
+            study = Study.read(X if views is None else views, self.missing, extras)
+            self._fit(study, schema, extras, warn=True)
         return self
+
+    def fit_transform(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        confounds: Any = None,
+        groups: Any = None,
+    ) -> Any:
+        """Fit, then transform the same rows."""
+        refuse_moments(X)
+        return self.fit(X, y, sample_weight, confounds, groups).transform(X, confounds)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing in ("drop", "em")
+        return tags
+
+    def _fit(self, study: Study, schema: Schema, extras: Extras, warn: bool = False) -> None:
+        moments = study.moments
+        _check_support(moments)
+        whitening = whiten(moments, parameters.shrinkage(self.shrinkage, study))
+        evidence = Evidence(study, parameters.seed(self.random_state))
+        fit = self._solve(whitening, evidence)
+        components = Components.from_directions(whitening, fit.directions)
+        cautions = _cautions(whitening, evidence, parameters.is_auto(self.shrinkage)) + fit.cautions
+        for caution in cautions if warn else ():
+            warnings.warn(caution, stacklevel=3)
+        completers = None
+        if self.missing != "error":
+            completers = [Completer.of(factor, moments.effective_n) for factor in moments.factors]
+        fitted = {
+            "_pilot": None if is_saturated(moments) or study.filled_because else moments.whitened,
+            "_noise": Noise(moments.effective_n, moments.ranks, whitening.maps),
+            "_structure": components.structure,
+            "_adjustment": study.adjustment,
+            "_completers": completers,
+            "_missing": self.missing,
+            "_fitted_with": extras.given,
+            "_tested": parameters.is_auto(self.n_components),
+            "_remarks": [*_remarks(study, extras), *map(str, cautions)],
+            "n_samples_": moments.n,
+            "effective_n_": float(moments.effective_n),
+            "means_": [mean.copy() for mean in moments.means],
+            "shrinkage_": np.array(whitening.shrinkage),
+            "weights_": components.weights,
+            "loadings_": components.loadings,
+            "pair_correlations_": components.pair_correlations,
+            "canonical_correlations_": mean_over_pairs(components.pair_correlations),
+        }
+        self._set_fitted(schema, fitted | fit.attributes)
 
     def _check_parameters(self) -> None:
         parameters.count_or_auto("n_components", self.n_components)
         parameters.number("significance", self.significance, 0, 1, ends=False)
+        parameters.choice("missing", self.missing, MISSING)
         self._is_consensus()
 
     def _solve(self, whitening: Whitening, evidence: Evidence) -> Fit:
@@ -81,26 +153,13 @@ class LinearEstimator(ViewTransformer, ErrorBars, auto_wrap_output_keys=None):  
         inputs.require_several(schema.layout)
         return views, schema
 
-    def _replace_fit(
-        self, schema: Schema, whitening: Whitening, components: Components, extra: dict[str, Any]
-    ) -> None:
-        fitted = {
-            "_pilot": None if is_saturated(whitening.moments) else whitening.plain,
-            "n_samples_": whitening.moments.n,
-            "means_": [mean.copy() for mean in whitening.moments.means],
-            "shrinkage_": np.array(whitening.shrinkage),
-            "weights_": components.weights,
-            "loadings_": components.loadings,
-            "pair_correlations_": components.pair_correlations,
-            "canonical_correlations_": mean_over_pairs(components.pair_correlations),
-        }
-        self._set_fitted(schema, fitted | extra)
-
-    def _project(self, views: Views) -> list[Any]:
-        return project(views, self.means_, self.weights_)
-
-    def _score_widths(self) -> list[int]:
-        return [weights.shape[1] for weights in self.weights_]
+    def _saved_state(self) -> dict[str, Any]:
+        if (adjustment := getattr(self, "_adjustment", None)) and adjustment.lone_level:
+            raise ValueError(
+                f"Only one subject has {adjustment.lone_level}, so its effect is that subject's "
+                "row, and a saved model holds no rows. Merge the level with another, and fit again."
+            )
+        return super()._saved_state()
 
 
 def check_components(k: int, layout: Layout, ranks: list[int], alternative: str = "") -> None:
@@ -112,22 +171,22 @@ def check_components(k: int, layout: Layout, ranks: list[int], alternative: str 
         )
 
 
-def check_support(moments: Moments) -> None:
+def _check_support(moments: Moments) -> None:
     layout = moments.layout
-    if moments.n < _FEWEST_ROWS:
+    if moments.n < FEWEST_ROWS:
         raise ValueError(
             f"{layout.view(0)} and the others have only {moments.n} sample(s), and any two rows "
-            f"correlate perfectly. Pass at least {_FEWEST_ROWS} rows."
+            f"correlate perfectly. Pass at least {FEWEST_ROWS} rows."
         )
     if 0 in moments.ranks:
         view = moments.ranks.index(0)
         raise ValueError(
-            f"{layout.column(view, 0)} is constant, like every column there, so that view can "
-            "share nothing. Leave the view out."
+            f"{layout.column(view, 0)} is constant, or explained by the confounds, like every "
+            "column there, so that view can share nothing. Leave the view out."
         )
 
 
-def _cautions(whitening: Whitening, evidence: Evidence) -> list[Warning]:
+def _cautions(whitening: Whitening, evidence: Evidence, automatic: bool) -> list[Warning]:
     moments, layout = whitening.moments, whitening.moments.layout
     messages = [
         f"{layout.column(*a)} is the same as {layout.column(*b)}, up to units, so those views "
@@ -135,10 +194,16 @@ def _cautions(whitening: Whitening, evidence: Evidence) -> list[Warning]:
         for a, b in repeated_columns(moments)
     ]
     unshrunk = sorted((r, i) for i, r in enumerate(moments.ranks) if not whitening.shrinkage[i])
-    if len(unshrunk) > 1 and unshrunk[-1][0] + unshrunk[-2][0] >= moments.n:
+    n, count = moments.effective_n, evidence.study.count or 0
+    if automatic and count > 10 * moments.n and n < AMPLE_ROWS * sum(sorted(moments.ranks)[-2:]):
+        messages.append(
+            f"The weights are whole numbers, so the automatic shrinkage counts {count:,.0f} rows, "
+            f"where there are {moments.n:,}. Unless they are counts, divide them by their sum."
+        )
+    elif len(unshrunk) > 1 and unshrunk[-1][0] + unshrunk[-2][0] >= n:
         messages.append(
             f"{layout.view(unshrunk[-2][1])} and {layout.view(unshrunk[-1][1])} have too many "
-            f"columns for {moments.n} rows: without shrinkage, even noise correlates perfectly. "
+            f"columns for {n:.0f} rows: without shrinkage, even noise correlates perfectly. "
             "Use shrinkage='auto'."
         )
     if evidence.assumed_gaussian:
@@ -146,4 +211,26 @@ def _cautions(whitening: Whitening, evidence: Evidence) -> list[Warning]:
             "These moments have no rows to resample, so the ranks assume Gaussian rows, and heavy "
             "tails would inflate them. Fit on the rows, or give the ranks as integers."
         )
-    return [UserWarning(message) for message in messages]
+    cautions: list[Warning] = [UserWarning(message) for message in messages]
+    if not evidence.study.converged:
+        message = "EM had not converged, so too much is missing. Drop the emptiest columns."
+        cautions.append(ConvergenceWarning(message))
+    return cautions
+
+
+def _remarks(study: Study, extras: Extras) -> Iterator[str]:
+    """What a summary should say of the rows."""
+    if study.dropped:
+        yield f"{study.dropped:,} rows were left out, as incomplete or of weight 0."
+    if study.adjustment:
+        yield f"The confounds were regressed out, and took {study.spent} degrees of freedom."
+    if study.missing_share:
+        how = "and EM used every row"
+        if study.filled_because:
+            how = f"and were filled within each view: {study.filled_because}"
+        yield f"{study.missing_share:.1%} of the cells were missing, {how}."
+    if study.moments.worth is not None:
+        yield (
+            f"The rows are worth {study.moments.worth:,.0f} plain ones"
+            f"{', whatever the scale of the weights' * ('sample_weight' in extras.given)}."
+        )

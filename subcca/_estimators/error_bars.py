@@ -2,29 +2,32 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from subcca._estimators import parameters
+from subcca._estimators.scoring import LinearScores
 from subcca._inference.certificate import NOTHING_FOUND, Bound, Certificate, resampled_bounds
 from subcca._inference.evidence import Evidence
 from subcca._inference.intervals import Intervals, intervals
+from subcca._inference.noise import Noise
 from subcca._inference.permutation import PermutationTest, stepwise_test
 from subcca._inference.targets import GccaTarget, Target, obstacle, too_few_rows
 from subcca._inference.wedin import proven_bounds
-from subcca._moments.moments import Moments, measure, whitened_moments
+from subcca._moments.moments import Moments, whitened_moments
 from subcca._planning.pilot import Plan, no_plan, plan_from_pilot
 from subcca._planning.plan import Goal
 from subcca._runtime.batches import Resampler, progress
 from subcca._runtime.kernels import Array
 from subcca._runtime.threads import blas_for
 from subcca._spectral.components import score_covariances
-from subcca._spectral.whitening import Blocks, plain, whiten
+from subcca._spectral.whitening import plain, whiten
+from subcca._study.cases import Extras
+from subcca._study.study import Study
 from subcca._views import inputs
 from subcca._views.container import Views
-from subcca._views.families import read_families
-from subcca._views.inputs import Schema
 
 
 class Data(NamedTuple):
@@ -35,18 +38,16 @@ class Data(NamedTuple):
     held_out: bool
 
 
-class ErrorBars:
+class ErrorBars(LinearScores, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Mixed into the linear estimators."""
 
-    weights_: list[Array]
-    means_: list[Array]
     shrinkage_: Array
-    pair_correlations_: Array
     canonical_correlations_: Array
     n_samples_: int
-    _schema: Schema
+    _missing: str
+    _noise: Noise
     _target: Target
-    _pilot: Blocks | None  # the whitened covariance, where rows are enough to plan from it
+    _pilot: Array | None  # the whitened covariance, where rows are enough to plan from it
 
     def certify(
         self,
@@ -56,6 +57,8 @@ class ErrorBars:
         method: str = "bootstrap",
         n_resamples: int = 999,
         groups: Any = None,
+        confounds: Any = None,
+        sample_weight: Any = None,
         n_jobs: int | None = None,
         random_state: Any = 0,
     ) -> Certificate:
@@ -74,6 +77,8 @@ class ErrorBars:
         n_resamples : int, default 999
         groups : array of shape (n_samples,), optional
             Rows with the same label, such as a family's, are resampled together.
+        confounds, sample_weight : optional
+            As in ``fit``. Like ``groups``, each is required if the fit had it.
         n_jobs : int, optional
             Threads for the resamples: -1 for all cores, and by default as many as BLAS may use.
             The result does not depend on it.
@@ -82,10 +87,15 @@ class ErrorBars:
         level = parameters.number("level", level, 0, 1, ends=False)
         parameters.choice("method", method, ("bootstrap", "gaussian", "wedin"))
         count = parameters.resamples(n_resamples, 1 - level) * (method != "wedin")
-        if groups is not None and method != "bootstrap":
-            raise ValueError(f"method={method!r} assumes independent rows. Use the default.")
-        with self._given(X, groups, random_state) as data:
+        extras = Extras(sample_weight, confounds, groups)
+        with self._given(X, extras, random_state) as data:
             evidence, m = data.evidence, len(self.weights_)
+            plain_rows = groups is None and sample_weight is None
+            if method != "bootstrap" and (evidence.study.missing_share or not plain_rows):
+                raise ValueError(
+                    f"method={method!r} assumes independent rows, complete and of equal weight. "
+                    "Use the default."
+                )
             gcca = isinstance(self._target, GccaTarget)
             if method == "wedin" and gcca and m > 2:
                 raise ValueError(
@@ -141,6 +151,8 @@ class ErrorBars:
         *,
         n_resamples: int = 999,
         groups: Any = None,
+        confounds: Any = None,
+        sample_weight: Any = None,
         n_jobs: int | None = None,
         random_state: Any = 0,
     ) -> PermutationTest:
@@ -150,7 +162,8 @@ class ErrorBars:
         fitted rows. The other parameters are those of ``certify``.
         """
         count, threads = parameters.resamples(n_resamples, 0.5), parameters.threads(n_jobs)
-        with self._given(X, groups, random_state) as data, progress("permutation_test", 1) as bar:
+        extras = Extras(sample_weight, confounds, groups)
+        with self._given(X, extras, random_state) as data, progress("permutation_test", 1) as bar:
             _require_fitted_rows(data, "permutation_test")
             return stepwise_test(
                 whiten(data.evidence.moments, self.shrinkage_.tolist()),
@@ -167,6 +180,8 @@ class ErrorBars:
         *,
         n_resamples: int = 999,
         groups: Any = None,
+        confounds: Any = None,
+        sample_weight: Any = None,
         n_jobs: int | None = None,
         random_state: Any = 0,
     ) -> Intervals:
@@ -177,7 +192,8 @@ class ErrorBars:
         """
         level = parameters.number("level", level, 0, 1, ends=False)
         count = parameters.resamples(n_resamples, (1 - level) / 2)
-        with self._given(X, groups, random_state) as data, progress("intervals", 1) as bar:
+        extras = Extras(sample_weight, confounds, groups)
+        with self._given(X, extras, random_state) as data, progress("intervals", 1) as bar:
             _require_fitted_rows(data, "confidence_intervals")
             resampler = Resampler(count, parameters.threads(n_jobs), bar)
             return intervals(self._target, data.directions, data.evidence, level, resampler)
@@ -191,6 +207,8 @@ class ErrorBars:
         significance: float = 0.05,
         X: Any = None,
         groups: Any = None,
+        confounds: Any = None,
+        sample_weight: Any = None,
         random_state: Any = 0,
     ) -> Plan:
         """Plan a study with this fit as its pilot; the targets are those of ``subcca.sample_size``.
@@ -200,42 +218,39 @@ class ErrorBars:
         """
         self._require_fitted()
         goal = Goal.of(angle, level, power, significance)
+        extras = Extras(sample_weight, confounds, groups)
         if X is not None:
-            with self._given(X, groups, random_state) as data:
+            with self._given(X, extras, random_state) as data:
                 _require_fitted_rows(data, "sample_size")
                 return plan_from_pilot(self._target, data.evidence, goal)
-        if groups is not None:
-            raise ValueError("groups labels the pilot's rows. Pass those too, as X=.")
+        if extras.given:
+            raise ValueError(
+                f"{extras.given[0]} describes the pilot's rows. Pass those too, as X=."
+            )
         if self._pilot is None:
-            return no_plan(self._target, goal, too_few_rows(self.n_samples_))
-        with blas_for(len(self._pilot.matrix)):
-            moments = whitened_moments(self._pilot.matrix, self._pilot.sizes, self.n_samples_)
-            evidence = Evidence(moments, None, parameters.seed(random_state))
-            return plan_from_pilot(self._target, evidence, goal)
-
-    def _read(self, X: Any) -> Views:
-        raise NotImplementedError
-
-    def _require_fitted(self) -> None:
-        raise NotImplementedError
+            return no_plan(self._target, goal, too_few_rows(self._noise.n))
+        with blas_for(len(self._pilot)):
+            moments = whitened_moments(self._pilot, self._noise.ranks, self.n_samples_)
+            study = Study(replace(moments, worth=self._noise.n))
+            return plan_from_pilot(
+                self._target, Evidence(study, parameters.seed(random_state)), goal
+            )
 
     @contextmanager
-    def _given(self, X: Any, groups: Any, random_state: Any) -> Iterator[Data]:
+    def _given(self, X: Any, extras: Extras, random_state: Any) -> Iterator[Data]:
         """Read rows or moments, and hold BLAS's threads while they are worked on."""
         self._require_fitted()
+        self._require_as_fitted(extras)
         seed, layout = parameters.seed(random_state), self._schema.layout
-        rows = None if isinstance(X, Moments) else self._read(X)
-        n = X.n if rows is None else len(rows)
+        rows: Views | Moments
+        if isinstance(X, Moments):
+            rows, n = X.arranged_as(layout.completed_by(X.layout)), X.n
+        else:
+            rows = self._read(X)
+            inputs.require_all(rows, "Error bars need every view.")
+            n = len(rows)
         with blas_for(sum(min(width, n) for width in layout.widths)):
-            if rows is None:
-                if groups is not None:
-                    raise ValueError("Moments have no rows to group. Pass the rows.")
-                evidence = Evidence(X.arranged_as(layout.completed_by(X.layout)), None, seed)
-            else:
-                inputs.require_all(rows, "Error bars need every view.")
-                moments, used = measure(rows)
-                families = None if groups is None else read_families(groups, rows, moments.n)
-                evidence = Evidence(moments, used, seed, families)
+            evidence = Evidence(Study.read(rows, self._missing, extras), seed)
             factors = evidence.moments.factors
             directions = [factor.directions(w) for factor, w in zip(factors, self.weights_)]
             yield Data(evidence, directions, not self._was_fitted_on(evidence.moments, directions))
@@ -252,7 +267,7 @@ class ErrorBars:
 
 
 def _require_fitted_rows(data: Data, method: str) -> None:
-    if data.evidence.views is None:
+    if not data.evidence.is_from_rows:
         raise ValueError(
             f"{method} resamples rows, and Moments have none. Pass the fitted rows, or use "
             "certify or classical_test, which take moments."
@@ -260,5 +275,5 @@ def _require_fitted_rows(data: Data, method: str) -> None:
     if data.held_out:
         raise ValueError(
             f"These are not the rows that the model was fitted on, and {method} is about that fit. "
-            "Pass the fitted rows, or fit on these. certify and score take held-out rows."
+            "Pass the fitted rows and weights, or fit on these. certify takes held-out rows."
         )

@@ -10,7 +10,7 @@ from subcca._inference.evidence import Evidence
 from subcca._inference.ranks import shared_rank
 from subcca._inference.targets import GccaTarget
 from subcca._moments.moments import Moments
-from subcca._spectral.criteria import CRITERIA, solve
+from subcca._spectral.criteria import CRITERIA, pair_weights, solve
 from subcca._spectral.search import Stopping
 from subcca._spectral.whitening import Whitening
 from subcca._views.split import Split
@@ -34,6 +34,10 @@ class GCCA(LinearEstimator, auto_wrap_output_keys=None):  # type: ignore[call-ar
         Whiten with ``(1 - c) S + c diag(S)``. "auto" is 0 when rows are ample.
     significance : float, default 0.01
         The chance that ``rank_`` counts a dimension of pure noise.
+    missing : {"error", "drop", "em"}, default "error"
+        What to do with missing cells: refuse them, use the complete rows, or use every row.
+    view_weights : one number for each view, optional
+        A pair of views counts in the criterion for the product of their weights.
     output : {"views", "consensus"}, default "views"
         Whether ``transform`` gives each view's scores, or one set for all.
     max_iter : int, default 2000
@@ -57,6 +61,8 @@ class GCCA(LinearEstimator, auto_wrap_output_keys=None):  # type: ignore[call-ar
         Only with "auto": the most dimensions that one view shares with the others. May be 0.
     shrinkage_ : array of shape (n_views,)
     n_components_, n_views_, n_iter_, n_samples_, n_features_in_ : int
+    effective_n_ : float
+        How many plain rows the fitted ones are worth, after weights, holes and confounds.
     converged_ : bool
     view_names_ : list
     feature_names_in_ : array
@@ -71,6 +77,8 @@ class GCCA(LinearEstimator, auto_wrap_output_keys=None):  # type: ignore[call-ar
         criterion: str = "nuclear",
         shrinkage: Any = "auto",
         significance: float = 0.01,
+        missing: str = "error",
+        view_weights: Any = None,
         output: str = "views",
         max_iter: int = Stopping.max_iter,
         tol: float = Stopping.tol,
@@ -81,6 +89,8 @@ class GCCA(LinearEstimator, auto_wrap_output_keys=None):  # type: ignore[call-ar
         self.criterion = criterion
         self.shrinkage = shrinkage
         self.significance = significance
+        self.missing = missing
+        self.view_weights = view_weights
         self.output = output
         self.max_iter = max_iter
         self.tol = tol
@@ -95,6 +105,8 @@ class GCCA(LinearEstimator, auto_wrap_output_keys=None):  # type: ignore[call-ar
     def _solve(self, whitening: Whitening, evidence: Evidence) -> Fit:
         attributes: dict[str, Any] = {}
         cautions: list[Warning] = []
+        weights = parameters.view_weights(self.view_weights, whitening.moments.layout.names)
+        pairs = pair_weights(weights, self.criterion)
         if parameters.is_auto(self.n_components):
             attributes["rank_"] = rank = shared_rank(whitening, evidence, self.significance)
             k = min(max(rank, 1), *whitening.moments.ranks)
@@ -104,12 +116,12 @@ class GCCA(LinearEstimator, auto_wrap_output_keys=None):  # type: ignore[call-ar
             k = int(self.n_components)
             self._check_components(k, whitening.moments)
         stopping = Stopping(float(self.tol), int(self.max_iter))
-        solution = solve(whitening.blocks, k, self.criterion, stopping)
+        solution = solve(whitening.blocks.weighted(pairs), k, self.criterion, stopping)
         if not solution.converged:
             message = f"The ascent had not converged after {self.max_iter} sweeps. Raise max_iter."
             cautions.append(ConvergenceWarning(message))
         attributes.update(n_components_=k, n_iter_=solution.n_iter, converged_=solution.converged)
-        attributes["_target"] = GccaTarget(self.criterion, k, attributes.get("rank_") != 0)
+        attributes["_target"] = GccaTarget(self.criterion, k, attributes.get("rank_") != 0, pairs)
         return Fit(solution.directions, attributes, cautions)
 
     def _check_components(self, k: int, moments: Moments) -> None:

@@ -39,7 +39,7 @@ class IntersectionFilter(LinearEstimator, auto_wrap_output_keys=None):  # type: 
         pairwise subspaces. 0 asks for an exact intersection.
     weighting : {"precision", "uniform"}, default "precision"
         "precision" trusts strongly correlated pairs more. Ranks are chosen with uniform weights.
-    shrinkage, significance, output, random_state
+    shrinkage, significance, missing, output, random_state
         As in ``GCCA``.
 
     Attributes
@@ -53,7 +53,7 @@ class IntersectionFilter(LinearEstimator, auto_wrap_output_keys=None):  # type: 
     eigengaps_ : array of shape (n_views,)
         One minus the first eigenvalue that was left out.
     weights_, means_, loadings_, pair_correlations_, canonical_correlations_, shrinkage_
-        As in ``GCCA``, like ``n_views_``, ``n_samples_`` and the names of views and features.
+        As in ``GCCA``, like the counts of views and rows, and the names of views and features.
     """
 
     def __init__(
@@ -66,6 +66,7 @@ class IntersectionFilter(LinearEstimator, auto_wrap_output_keys=None):  # type: 
         weighting: str = "precision",
         shrinkage: Any = "auto",
         significance: float = 0.01,
+        missing: str = "error",
         output: str = "views",
         random_state: Any = 0,
     ) -> None:
@@ -76,6 +77,7 @@ class IntersectionFilter(LinearEstimator, auto_wrap_output_keys=None):  # type: 
         self.weighting = weighting
         self.shrinkage = shrinkage
         self.significance = significance
+        self.missing = missing
         self.output = output
         self.random_state = random_state
 

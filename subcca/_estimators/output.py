@@ -27,11 +27,15 @@ class FrameOutput(BaseEstimator):
     def __sklearn_clone__(self) -> Self:
         return super().__sklearn_clone__().set_output(transform=self._container)
 
-    def _contain(self, scores: Array, names: Sequence[str], index: Any) -> Any:
+    def _contain(self, scores: Array, names: Sequence[Any], index: Any) -> Any:
         container: Any = self._container or get_config()["transform_output"]
         if container == "default":
             return scores
-        frame = nw.from_numpy(scores, schema=list(names), backend=container).to_native()
-        if container == "pandas" and index is not None:
-            frame.index = index
+        # narwhals needs distinct strings, and pandas does not.
+        schema = [str(name) for name in (range(len(names)) if container == "pandas" else names)]
+        frame = nw.from_numpy(scores, schema=schema, backend=container).to_native()
+        if container == "pandas":
+            frame.columns = list(names)
+            if index is not None:
+                frame.index = index
         return frame

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from subcca._inference.evidence import Seed
-from subcca._moments.moments import Moments
+from subcca._runtime.kernels import Array
 from subcca._spectral.whitening import automatic_shrinkage
-from subcca._views.layout import by_label
+from subcca._study.study import Study
+from subcca._views.layout import Labels, by_label
 
 _MOST_RESAMPLES = 100_000
 
@@ -45,22 +46,37 @@ def number(name: str, value: Any, low: float, high: float, *, ends: bool = True)
     raise ValueError(f"{name} must be a number {limits}; got {value!r}.")
 
 
-def shrinkage(value: Any, moments: Moments) -> list[float]:
+def shrinkage(value: Any, study: Study) -> list[float]:
     """One shrinkage for each view."""
-    names = moments.layout.names
+    moments = study.moments
     if is_auto(value):
         varying = [int(np.count_nonzero(factor.scale)) for factor in moments.factors]
-        return automatic_shrinkage(moments.n, moments.ranks, varying)
+        roots = [factor.root for factor in moments.factors]
+        return automatic_shrinkage(study.count or moments.n, moments.ranks, varying, roots)
+    values = _for_each_view("shrinkage", value, moments.layout.names)
+    return [number("shrinkage, unless it is 'auto',", c, 0, 1) for c in values]
+
+
+def view_weights(value: Any, names: Labels) -> Array | None:
+    if value is None:
+        return None
+    values = _for_each_view("view_weights", value, names)
+    weights = np.array([number("Each of view_weights", weight, 0, 1e15) for weight in values])
+    if np.count_nonzero(weights) < 2:
+        raise ValueError(f"view_weights must be positive for two views at least; got {value!r}.")
+    return weights
+
+
+def _for_each_view(name: str, value: Any, names: Labels) -> Any:
     if hasattr(value, "items"):
-        value = by_label(value, names, "shrinkage", "view")
-    elif np.ndim(value) == 0:
-        value = [value] * len(names)
+        return by_label(value, names, name, "view")
+    if np.ndim(value) == 0:
+        return [value] * len(names)
     if len(value) != len(names):
         raise ValueError(
-            f"shrinkage has {len(value)} values for {len(names)} views. "
-            "Give 'auto', one number, or one for each view."
+            f"{name} has {len(value)} values for {len(names)} views. Give one for each view."
         )
-    return [number("shrinkage, unless it is 'auto',", c, 0, 1) for c in value]
+    return value
 
 
 def resamples(value: Any, tail: float) -> int:

@@ -1,5 +1,6 @@
 """What every fitted estimator does: read new rows, and give their scores in the same form."""
 
+import os
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -14,7 +15,9 @@ from subcca._moments.moments import Moments
 from subcca._moments.scores import consensus, correlations
 from subcca._runtime.kernels import Array
 from subcca._spectral.components import mean_over_pairs
-from subcca._views import inputs
+from subcca._storage import archive
+from subcca._views import holes, inputs
+from subcca._views.alongside import read_weights
 from subcca._views.container import Views
 from subcca._views.inputs import Schema
 
@@ -61,15 +64,35 @@ class ViewTransformer(TransformerMixin, FrameOutput, auto_wrap_output_keys=None)
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Fit, then transform the same rows."""
-        _refuse_moments(X)
+        refuse_moments(X)
         return self.fit(X, y).transform(X)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The sum over components of the signed squared correlation on X, averaged over pairs."""
         views = self._read(X)
-        inputs.require_all(views, "score compares every view.")
-        found = correlations(self._project(views))
+        return self._score(views, self._project(views), None)
+
+    def _score(self, views: Views, scores: list[Any], sample_weight: Any) -> float:
+        found = self._correlations(views, scores, sample_weight)
         return float(mean_over_pairs(found * np.abs(found)).sum())
+
+    @staticmethod
+    def _correlations(views: Views, scores: list[Any], sample_weight: Any) -> Array:
+        inputs.require_all(views, "score compares every view.")
+        if sample_weight is None:
+            return correlations(scores)
+        used = np.flatnonzero(~holes.blank_rows(views))
+        return correlations([own[used] for own in scores], read_weights(sample_weight, views, used))
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the model to one file, for ``subcca.load``. It holds no pickle and no rows."""
+        self._require_fitted()
+        archive.write(self, path)
+
+    def _saved_state(self) -> dict[str, Any]:
+        """Without routing requests and scikit-learn's other notes, which belong to a program."""
+        foreign = ("_metadata_request", "_sklearn", "_skl_", "_parent_")
+        return {name: value for name, value in vars(self).items() if not name.startswith(foreign)}
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the columns of one table of scores, such as ``gene__gcca0``."""
@@ -109,7 +132,7 @@ class ViewTransformer(TransformerMixin, FrameOutput, auto_wrap_output_keys=None)
 
     def _read(self, X: Any) -> Views:
         self._require_fitted()
-        _refuse_moments(X)
+        refuse_moments(X)
         return self._schema.read(X, type(self).__name__)
 
     def _set_fitted(self, schema: Schema, attributes: dict[str, Any]) -> None:
@@ -136,6 +159,6 @@ class ViewTransformer(TransformerMixin, FrameOutput, auto_wrap_output_keys=None)
         ]
 
 
-def _refuse_moments(X: Any) -> None:
+def refuse_moments(X: Any) -> None:
     if isinstance(X, Moments):
         raise TypeError("Moments have no rows to score. Fit on them, then pass rows.")

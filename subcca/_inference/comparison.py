@@ -23,6 +23,7 @@ class Comparison:
     ) -> None:
         self.whitening, self.evidence, self.view, self.others = whitening, evidence, view, others
         self.plain, self.n = whitening.plain, whitening.moments.n
+        self.effective_n = whitening.moments.effective_n
         self.own, self.rest = self.plain.spans[view], self.plain.positions(others)
         self.p, self.q = self.plain.sizes[view], len(self.rest)
 
@@ -36,7 +37,7 @@ class Comparison:
 
     def needs_shrinkage(self, rows_per_dimension: int) -> bool:
         """Whether to test in the shrunk metric, as a shrunk fit does with fewer rows than this."""
-        crowding = self.n / (self.p + self.q)
+        crowding = self.effective_n / (self.p + self.q)
         if not any(self.whitening.shrinkage[i] for i in (self.view, *self.others)):
             return len(self.others) > 1 and crowding < CROWDED_ROWS
         return crowding < rows_per_dimension
@@ -51,8 +52,8 @@ class Comparison:
             shrunk = z @ self.whitening.maps[i] if c else z
             squares = np.einsum("ij,ij->i", shrunk, shrunk)
             odds.append(squares / (1 - squares * (1 - c) / (self.n - 1)))  # with the row left out
-        sizes, families = np.column_stack([odds[0], sum(odds[1:])]), self.evidence.families
-        rows = Residuals.about_mean(np.hstack(standardized), sizes, families, weighted=True)
+        sizes = np.column_stack([odds[0], sum(odds[1:])])
+        rows = self._residuals(np.hstack(standardized), sizes, weighted=True)
         places = spans(self.plain.sizes[i] for i in views)
         x, *rest = (
             self._tamed(self._whitened(rows.values[:, place], self.whitening.shrinkage[i]))
@@ -73,8 +74,16 @@ class Comparison:
         x, *rest = (self._tamed(z.copy()) for z in self._rows())
         y = np.hstack(rest) @ self.joint
         rows, sizes = np.hstack([x, y]), squared_lengths(x, y)
-        crowded = evidence.n_units < CROWDED_ROWS * (self.p + self.q)
-        return RowFlips(Residuals.about_mean(rows, sizes, evidence.families, crowded), self.p)
+        crowded = min(evidence.n_units, self.effective_n) < CROWDED_ROWS * (self.p + self.q)
+        return RowFlips(self._residuals(rows, sizes, crowded), self.p)
+
+    def _residuals(self, rows: Array, sizes: Array, weighted: bool) -> Residuals:
+        families, nuisance = self.evidence.families, self.evidence.study.nuisance
+        if families is None and weighted:
+            families = _copies(rows, max(self.plain.sizes))
+        # Fitting confounds or a weighted mean spreads a large row over the others.
+        weighted |= nuisance is not None
+        return Residuals.about_mean(rows, sizes, families, nuisance, weighted)
 
     def _rows(self) -> list[Array]:
         return [self.evidence.rows[:, self.plain.spans[i]] for i in (self.view, *self.others)]
@@ -84,3 +93,16 @@ class Comparison:
 
     def _tamed(self, rows: Array) -> Array:
         return tame(rows, self.n, float(np.vdot(rows, rows)) / self.n)
+
+
+def _copies(rows: Array, rank: int) -> Array | None:
+    """Number equal rows alike, if they are so few that one view has a dimension for each.
+
+    Then they are copies, and not chance meetings of discrete values, and no new evidence.
+    """
+    if len(rows) <= rank + 1:
+        return None
+    prints = rows @ np.random.default_rng(0).standard_normal(rows.shape[1])
+    order = prints.argsort()
+    numbers = np.cumsum(np.diff(prints[order], prepend=prints.min()) > 1e-9 * prints.std())
+    return numbers[order.argsort()] if numbers[-1] <= rank else None

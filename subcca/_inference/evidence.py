@@ -1,17 +1,17 @@
 """What can be resampled: the rows, groups of them, or Gaussian rows in their place."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from subcca._inference.flips import tame
 from subcca._moments import groups
-from subcca._moments.moments import Moments
 from subcca._moments.roots import square_root
 from subcca._runtime.kernels import Array
 from subcca._runtime.memory import require_memory
-from subcca._views.container import Views
+from subcca._study.study import Study
 
 Seed = int | np.random.Generator | None
 
@@ -19,22 +19,30 @@ _FEWEST_GROUPS = 20
 
 
 class Evidence:
-    """Gives rows in whitened coordinates ``z``, and makes each form only when it is asked for.
+    """Gives rows in whitened coordinates ``z``, and makes each form only when it is asked for."""
 
-    ``families`` numbers, from 0, the sets of rows that must be resampled whole.
-    """
-
-    def __init__(
-        self,
-        moments: Moments,
-        views: Views | None,
-        seed: Seed,
-        families: Array | None = None,
-    ) -> None:
-        self.moments, self.views, self._seed = moments, views, seed
-        self.families, self.n_groups = families, groups.N_GROUPS
-        self.n_units = moments.n if families is None else int(families.max()) + 1
+    def __init__(self, study: Study, seed: Seed) -> None:
+        self.study, self.moments, self.views, self._seed = study, study.moments, study.views, seed
+        self.families, self.n_groups = study.families, groups.N_GROUPS
+        self.n_units = self.moments.n if self.families is None else int(self.families.max()) + 1
         self.assumed_gaussian = False
+
+    @property
+    def is_from_rows(self) -> bool:
+        return self.views is not None or self.study.regroup is not None
+
+    @cached_property
+    def filled(self) -> "Evidence | None":
+        """Beside EM's groups, rows whose holes are filled from their own view.
+
+        Their flips test a first component exactly, whatever the tails. Filling can blur one
+        component into several, so any later one must convince EM's groups too.
+        """
+        if self.study.filled is None:
+            return None
+        study = replace(self.study.filled(), families=self.families, spent=self.study.spent)
+        moments = replace(study.moments, worth=self.moments.worth)
+        return Evidence(replace(study, moments=moments), self.rng)
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -50,15 +58,21 @@ class Evidence:
 
     @property
     def has_groups(self) -> bool:
+        if self.study.regroup:
+            return True
         if self.views is None:
             return self.moments.groups is not None and len(self.moments.groups) >= _FEWEST_GROUPS
         # With few rows in a group, the rows themselves are as quick and lose nothing.
         plenty = self.n_units >= 20 * groups.N_GROUPS
+        # Flipping residuals ignores what the confounds took, so that must be little.
+        plenty &= self.study.spent <= self.moments.n / 100
         return plenty and groups.affordable(len(self.moments.whitened))
 
     @cached_property
     def groups(self) -> Array:
         """Sums of ``[z, 1]' [z, 1]``, one square for each group of rows."""
+        if self.study.regroup:
+            return self.study.regroup(self.deal(groups.N_GROUPS))
         if self.views is None:
             assert self.moments.groups is not None
             return self.moments.groups

@@ -15,9 +15,10 @@ _FOLDS = 5
 def honest_correlations(whitening: Whitening, evidence: Evidence, bases: Pairwise) -> Pairwise:
     """The correlation of each pairwise component: held out, where shrinkage hides overfitting."""
     units = {(i, j): unit_scores(whitening, i, basis) for (i, j), basis in bases.items()}
-    plain, n = whitening.plain, whitening.moments.n
+    plain, n = whitening.plain, whitening.moments.effective_n
     pairs = [(i, j) for i, j in bases if i < j]
-    if any(whitening.shrinkage) and 2 * _FOLDS <= n < AMPLE_ROWS * sum(sorted(plain.sizes)[-2:]):
+    crowded = 2 * _FOLDS <= n < AMPLE_ROWS * sum(sorted(plain.sizes)[-2:])
+    if any(whitening.shrinkage) and crowded and not evidence.study.regroup:
         found = _cross_validated(whitening, evidence.rows, units, pairs)
     else:
         found = {(i, j): np.sum(units[i, j] * (plain[i, j] @ units[j, i]), 0) for i, j in pairs}

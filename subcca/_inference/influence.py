@@ -36,16 +36,18 @@ class Influence:
 
     def __init__(self, evidence: Evidence, probes: Sequence[Array], gaussian: bool) -> None:
         self.evidence, self.moments = evidence, evidence.moments
-        ranks, n = np.array(self.moments.ranks), self.moments.n
+        ranks, spent = np.array(self.moments.ranks), evidence.study.spent
+        self._freedom = self.moments.effective_n - 1
+        self._left = 1 - spent / (self._freedom + spent)  # the share that the confounds leave
         self._bases = [np.linalg.qr(probe)[0] for probe in probes]
         right = linalg.block_diag(*self._bases)
         self._count = int(np.clip(_UNIT_CELLS // right.size, _FEWEST_UNITS, _MOST_UNITS))
         require_memory(12 * self._count * right.size, "Resampling", "Fit fewer components.")
         self._spans, self._widest = spans(self.moments.ranks), np.argsort(ranks)[-2:]
         # Fitted residuals are too small, by the share of the rows that the weights use up.
-        self.gain = 1 / np.sqrt(1 - ranks[self._widest].sum() / (n - 1))
+        self.gain = 1 / np.sqrt((1 - ranks[self._widest].sum() / self._freedom) * self._left)
         # An error along fitted columns has this much more spread on new rows than on these.
-        self.stretch = 1 / np.sqrt(1 - ranks / (n - 1))
+        self.stretch = 1 / np.sqrt(1 - ranks / self._freedom)
         if gaussian:
             pulls = self._of_gaussian_rows(right)
         else:
@@ -64,7 +66,12 @@ class Influence:
 
     def on_variances(self) -> list[Array]:
         """The pulls on the variance of each standardized column."""
-        assert self.evidence.views is not None
+        if self.evidence.views is None:
+            groups, loadings = self.evidence.groups, [f.loadings() for f in self.moments.factors]
+            squares = [
+                np.sum(a @ groups[:, s, s] * a, axis=2) for a, s in zip(loadings, self._spans)
+            ]
+            return [self._about_mean(own, groups[:, -1, -1]).T for own in squares]
         gains = [reciprocal(factor.scale) for factor in self.moments.factors]
         reader = Reader(self.evidence.views.blocks, self.moments.means, gains)
         members = _members(self._labels, self._row_weights)
@@ -99,12 +106,12 @@ class Influence:
 
         products = group_products(reader, self._labels, leave_out, right)[:, :-1]
         self._row_weights = weights
-        self.stretch = np.sqrt(np.maximum(odds.sum(axis=1) / ranks, 1))
+        self.stretch = np.sqrt(np.maximum(odds.sum(axis=1) * self._left / ranks, 1))
         return products, np.bincount(self._labels, weights)
 
     def _leverage(self, rows: Array) -> Array:
         squares = [np.einsum("ij,ij->i", rows[:, span], rows[:, span]) for span in self._spans]
-        return np.minimum(np.array(squares) / (self.moments.n - 1), _MOST_LEVERAGE)
+        return np.minimum(np.array(squares) / (self.moments.n - 1) / self._left, _MOST_LEVERAGE)
 
     @cached_property
     def _family_leverage(self) -> Array | None:
@@ -121,7 +128,7 @@ class Influence:
         noise = self.evidence.rng.standard_normal((len(root), self._count, basis.shape[1]))
         inner = times(basis.T, noise)
         noise += times(basis, (inner + inner.T) / np.sqrt(2)) - inside(basis, noise)
-        size = self.gain / np.sqrt(self._count * (self.moments.n - 1))
+        size = self.gain / np.sqrt(self._count * self._freedom / self._left)
         return by(times(root.T, noise), coordinates * size)
 
 

@@ -21,21 +21,24 @@ def intersections(
     bases, m = pairwise_bases(whitening.blocks, pair_ranks), len(pair_ranks)
     strengths = honest_correlations(whitening, evidence, bases)
     pairs = [[(i, j) for j in range(m) if j != i] for i in range(m)]
-    return [
-        Intersection([bases[p] for p in own], [strengths[p] for p in own], whitening.moments.n)
-        for own in pairs
-    ]
+    n = whitening.moments.effective_n
+    return [Intersection([bases[p] for p in own], [strengths[p] for p in own], n) for own in pairs]
 
 
 class Intersection:
     """One view's pairwise subspaces ``U_j``, with the correlations along their columns."""
 
-    def __init__(self, bases: Sequence[Array], correlations: Sequence[Array], n: int) -> None:
-        self.bases, self.n = bases, n
+    def __init__(self, bases: Sequence[Array], correlations: Sequence[Array], n: float) -> None:
+        self.bases, self._correlations, self.n = bases, correlations, n
         # A column's error towards any one outside direction has variance (1 - t^2) / (n t^2).
         squares = [np.clip(np.maximum(t, 0) ** 2, 1 / n, 1 - 1e-6) for t in correlations]
         self.variances = [(1 - square) / (n * square) for square in squares]
         self.eigenvalues, self.vectors = averaged_projector(bases, np.ones(len(bases)))
+
+    def of(self, subset: Sequence[int]) -> "Intersection":
+        """Of only some of the subspaces."""
+        chosen = ([each[j] for j in subset] for each in (self.bases, self._correlations))
+        return Intersection(next(chosen), next(chosen), self.n)
 
     def rank(self, max_angle: float, level: float) -> int:
         """How many leading eigenvectors are within ``max_angle`` and noise of every subspace."""

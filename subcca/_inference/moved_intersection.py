@@ -101,7 +101,7 @@ class _Spectrum(NamedTuple):
 
 
 def _variance_move(
-    basis: Array, variances: Array, pair: MovedPair, vectors: Array, moved: Array, n: int
+    basis: Array, variances: Array, pair: MovedPair, vectors: Array, moved: Array, n: float
 ) -> Array:
     """The relative move of ``v_j``; ``moved`` is that of the covariance times the vectors."""
     inner = basis.T @ vectors

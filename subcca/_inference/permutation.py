@@ -1,7 +1,7 @@
 """A p-value for each component in turn, from sign flips with the earlier components removed."""
 
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from subcca._inference.tables import table
 from subcca._moments.groups import N_GROUPS
 from subcca._runtime.batches import Resampler
 from subcca._runtime.kernels import Array
-from subcca._spectral.whitening import Whitening
+from subcca._spectral.whitening import Whitening, whiten
 
 _MOST_GROUPS, _GROUP_CELLS = 256, 2**23
 # Permutations only guard the flips. A component this many deviations above a few needs no more.
@@ -59,8 +59,7 @@ def stepwise_test(
     whitening: Whitening, evidence: Evidence, correlations: Array, pairwise: bool, draws: Resampler
 ) -> PermutationTest:
     """One view can reject GCCA's null. The filter's is ``pairwise``, and needs every pair to."""
-    m, size = len(whitening.shrinkage), len(whitening.plain.matrix)
-    evidence.n_groups = int(np.clip(_GROUP_CELLS // size**2, N_GROUPS, _MOST_GROUPS))
+    m, k = len(whitening.shrinkage), len(correlations)
     if pairwise or m == 2:
         sets = [[(i, [j])] for i, j in combinations(range(m), 2)]
         null = (
@@ -69,12 +68,22 @@ def stepwise_test(
     else:
         sets = [[(i, [j for j in range(m) if j != i]) for i in range(m)]]
         null = "no view shares k dimensions with the others"
-    k, outcomes = len(correlations), []
-    draws.bar.total = k * len(sets)
-    for members in sets if k else ():
-        family = _Family([Comparison(whitening, evidence, *pair) for pair in members], draws)
-        outcomes.append([family.test(step, evidence.new_seed()) for step in range(k)])
-    worst = [max(step, key=lambda found: (found[0], -found[1])) for step in zip(*outcomes)]
+    rounds = [(whitening, evidence, 0)]
+    if filled := evidence.filled:
+        rounds = [
+            (whiten(filled.moments, whitening.shrinkage), filled, 0),
+            (whitening, evidence, 1),
+        ]
+    outcomes: list[list[Outcome]] = [[] for _ in range(k)]
+    draws.bar.total = sum(max(k - first, 0) for *_, first in rounds) * len(sets)
+    for (metric, rows, first), members in product(rounds, sets):
+        if first < k:
+            cells = len(metric.plain.matrix) ** 2
+            rows.n_groups = int(np.clip(_GROUP_CELLS // cells, N_GROUPS, _MOST_GROUPS))
+            family = _Family([Comparison(metric, rows, *pair) for pair in members], draws)
+            for step in range(first, k):
+                outcomes[step].append(family.test(step, rows.new_seed()))
+    worst = [max(step, key=lambda found: (found[0], -found[1])) for step in outcomes]
     pvalues, statistics, nulls = (np.array([step[part] for step in worst]) for part in range(3))
     distribution = nulls.reshape(k, draws.count).T
     return PermutationTest(
@@ -93,7 +102,7 @@ class _Family:
             c.shrunk_flips() if c.needs_shrinkage(CROWDED_ROWS) else c.plain_flips(centred=False)
             for c in comparisons
         ]
-        self.draws, self.rows = draws, comparisons[0].n
+        self.draws, self.rows = draws, comparisons[0].effective_n
         self.removed, self.nulls = 0, list[Array]()
         self._decompose()
 

@@ -11,7 +11,7 @@ from subcca._inference.flips import count_above_flips
 from subcca._inference.tracy_widom import noise_threshold
 from subcca._runtime.kernels import Array
 from subcca._spectral.eigen import top_singular
-from subcca._spectral.whitening import AMPLE_ROWS, Whitening
+from subcca._spectral.whitening import AMPLE_ROWS, Whitening, whiten
 from subcca._views.layout import spans
 
 _TALL_ROWS = 30_000
@@ -48,9 +48,16 @@ class _Test(Comparison):
 
     def count(self, level: float, known: int) -> int:
         """The number of shared dimensions, given that it is at least ``known``."""
-        ceiling = min(self.p, self.q, self.n - 2)
+        ceiling = min(self.p, self.q, int(self.effective_n) - 2)
         if known >= ceiling:
             return known
+        if filled := self.evidence.filled:
+            whitening = whiten(filled.moments, self.whitening.shrinkage)
+            most = min(
+                _Test(whitening, filled, self.view, self.others).count(level, known), ceiling
+            )
+            known = max(known, 1)
+            return most if most <= known else min(most, self._count_unshrunk(level, known))
         # Groups are the only real rows that moments have, and they suit plain CCA alone.
         only_groups = self.evidence.views is None and self.evidence.has_groups
         if self.needs_shrinkage(CROWDED_ROWS if only_groups else AMPLE_ROWS):
@@ -64,13 +71,14 @@ class _Test(Comparison):
         gram = cross @ cross.T if p <= q else cross.T @ cross
         correlations = np.sqrt(np.linalg.eigvalsh(gram)[::-1].clip(0, 1))
         step = np.arange(len(correlations))
-        above = correlations > noise_threshold(self.n - step, p - step, q - step, level)
+        above = correlations > noise_threshold(self.effective_n - step, p - step, q - step, level)
         ceiling = known + _leading(above[known:])
         if ceiling == known:
             return known
         if evidence.views is not None:
-            left, _, right = top_singular(cross, ceiling)
-            known += _leading(self._beyond_doubt(left, joint @ right, level)[known:])
+            if evidence.families is None:
+                left, _, right = top_singular(cross, ceiling)
+                known += _leading(self._beyond_doubt(left, joint @ right, level)[known:])
             tall = known < ceiling and self.n >= _TALL_ROWS
             if tall and self._explained_by_tails(cross, joint, known, level):
                 return known
@@ -95,7 +103,8 @@ class _Test(Comparison):
         products = u * v / np.sqrt(variances)
         correlations = products.mean(axis=0).clip(-1, 1)
         kurtosis = np.maximum(np.mean(products**2, axis=0) / (1 + 2 * correlations**2), 1)
-        return correlations > noise_threshold(len(u) / (2 * kurtosis), self.p, self.q, level / 10)
+        worth = len(u) * self.effective_n / self.n / (2 * kurtosis)
+        return correlations > noise_threshold(worth, self.p, self.q, level / 10)
 
     def _explained_by_tails(self, cross: Array, joint: Array, known: int, level: float) -> bool:
         """Whether the next component fails once the rows count for their cross-kurtosis less.

@@ -1,6 +1,7 @@
 """A solution without shrinkage: how it moves, and what else it could have been."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import starmap
 from typing import NamedTuple, Protocol
 
@@ -64,16 +65,25 @@ class Contest:
 
 
 class GccaReference:
-    def __init__(self, blocks: Blocks, directions: list[Array], criterion: str) -> None:
+    def __init__(
+        self,
+        blocks: Blocks,
+        directions: list[Array],
+        criterion: str,
+        pair_weights: Array | None = None,
+    ) -> None:
         self.blocks, self.directions, self.criterion = blocks, directions, criterion
-        self._rivals = list(criteria.rivals(blocks, self.directions, self.criterion))
-        self._contest = Contest(blocks, range(len(blocks.sizes)), self.directions, self.criterion)
+        self._pair_weights, self._weighted = pair_weights, blocks.weighted(pair_weights)
+        self._rivals = list(criteria.rivals(self._weighted, directions, criterion))
+        self._contest = Contest(self._weighted, range(len(blocks.sizes)), directions, criterion)
         self.following = [unit[:, -1:] for unit in self._contest.units]
         solutions = [self._contest.units, *(rival.bases for rival in self._rivals)]
         self.probes = [np.hstack(parts) for parts in zip(*solutions)]
 
     def respond(self, perturb: Perturb, doubtful: Doubtful, columns: bool) -> Response:
-        blocks, criterion = self.blocks, self.criterion
+        blocks, criterion = self._weighted, self.criterion
+        if self._pair_weights is not None:
+            perturb = partial(_weighted, perturb, self._pair_weights.repeat(blocks.sizes, axis=1))
 
         def change(vectors: list[Array]) -> list[Array]:
             return list(starmap(perturb, enumerate(vectors)))
@@ -93,3 +103,7 @@ class GccaReference:
         swappable = [self._contest.swappable(perturb, doubtful, columns)] * len(moves)
         alternatives = [rival.complete() for rival in self._rivals if is_close(rival)]
         return Response(moves, steps, swappable, alternatives)
+
+
+def _weighted(perturb: Perturb, scales: Array, view: int, vectors: Array) -> Array:
+    return perturb(view, vectors) * scales[view][:, None, None]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import linalg
 
 from subcca._runtime.kernels import Array
 
@@ -21,24 +22,30 @@ class Residuals:
 
     @classmethod
     def about_mean(
-        cls, rows: Array, sizes: Array, families: Array | None, weighted: bool
+        cls,
+        rows: Array,
+        sizes: Array,
+        families: Array | None,
+        nuisance: Array | None,
+        weighted: bool,
     ) -> "Residuals":
-        """``sizes`` are as in ``without``."""
-        n = len(rows)
+        """``sizes`` are as in ``without``, and any ``nuisance`` spans the constant too."""
+        (n, width), several = rows.shape, nuisance is not None
+        nuisance = np.ones((n, 1)) if nuisance is None else nuisance
         if families is None:
             whole = cls(rows, np.arange(n), np.ones(n, dtype=bool), weighted)
-            return whole.without(np.ones((n, 1)), sizes)
+            return whole.without(nuisance, sizes, several)
         # Reflect each family's rows into its mean, which heads it, and contrasts among them.
         order, counts = np.argsort(families, kind="stable"), np.bincount(families)
         units, starts, roots = families[order], counts.cumsum() - counts, np.sqrt(counts)[:, None]
-        rows, heads = rows[order], np.isin(np.arange(n), starts)
+        rows, heads = np.hstack([rows, nuisance])[order], np.isin(np.arange(n), starts)
         means = np.add.reduceat(rows, starts) / roots
         rows -= ((means + rows[starts]) / (roots + 1))[units]
         rows[starts] = means
         sizes = (np.add.reduceat(sizes[order], starts) / counts[:, None])[units]
-        return cls(rows, units, heads, weighted).without(roots[units] * heads[:, None], sizes)
+        return cls(rows[:, :width], units, heads, weighted).without(rows[:, width:], sizes, several)
 
-    def without(self, nuisance: Array, sizes: Array) -> "Residuals":
+    def without(self, nuisance: Array, sizes: Array, spread_out: bool = False) -> "Residuals":
         """Trade the nuisance directions for as many rows, and leave the others nearly alone.
 
         These are Theil's BLUS residuals. Flipping ordinary residuals would bring back the
@@ -51,8 +58,14 @@ class Residuals:
             if np.sum(nuisance[kind] ** 2) <= 1e-20 * np.sum(nuisance**2):
                 continue
             scales = _shared_scales(sizes[kind]) if self.weighted else 1.0
-            basis = np.linalg.qr(nuisance[kind] / scales)[0]
-            gone = np.argsort(sizes[kind].prod(axis=1), kind="stable")[: basis.shape[1]]
+            basis, spreads, _ = np.linalg.svd(nuisance[kind] / scales, full_matrices=False)
+            basis = basis[:, spreads > 1e-10 * spreads[0]]
+            order = np.argsort(sizes[kind].prod(axis=1), kind="stable")
+            gone = order[: basis.shape[1]]
+            if spread_out:
+                # Each site should give up one of its own rows, or all of them would be stirred.
+                favoured = basis[order].T * np.linspace(1, 0.1, len(order))
+                gone = order[linalg.qr(favoured, mode="r", pivoting=True)[1][: len(gone)]]
             left, cosines, right = np.linalg.svd(basis[gone])
             rows = values[kind] / scales
             rows -= basis @ (basis.T @ rows)

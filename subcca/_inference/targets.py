@@ -12,6 +12,7 @@ from subcca._spectral.criteria import solve
 from subcca._spectral.projectors import order_within
 from subcca._spectral.search import Stopping
 from subcca._spectral.whitening import plain, whiten
+from subcca._study.study import Study
 
 
 @dataclass(frozen=True)
@@ -19,10 +20,12 @@ class GccaTarget:
     criterion: str
     k: int
     found: bool  # False where the fit found rank 0, and its one component is a placeholder
+    pair_weights: Array | None = None
 
     def reference(self, moments: Moments) -> Reference:
-        solution = solve(plain(moments), self.k, self.criterion, Stopping())
-        return GccaReference(plain(moments), solution.directions, self.criterion)
+        blocks = plain(moments)
+        solution = solve(blocks.weighted(self.pair_weights), self.k, self.criterion, Stopping())
+        return GccaReference(blocks, solution.directions, self.criterion, self.pair_weights)
 
     def fits_in(self, ranks: list[int]) -> bool:
         return self.k <= (sum(ranks) - 1 if self.criterion == "maxvar" else min(ranks))
@@ -42,7 +45,7 @@ class FilterTarget:
 
     def reference(self, moments: Moments) -> Reference:
         whitening = whiten(moments, [0.0] * len(self.ranks))
-        views = intersections(whitening, Evidence(moments, None, 0), self.pair_ranks)
+        views = intersections(whitening, Evidence(Study(moments), 0), self.pair_ranks)
         subspaces = [v.subspace(rank, self.by_precision) for v, rank in zip(views, self.joint)]
         directions = order_within(whitening.blocks, subspaces, self.ranks)
         return FilterReference(
@@ -58,16 +61,18 @@ Target = GccaTarget | FilterTarget
 
 def obstacle(target: Target, evidence: Evidence) -> str:
     """Why these rows can give no unshrunk solution, if they cannot."""
-    n, ranks = evidence.moments.n, evidence.moments.ranks
+    n, ranks = evidence.moments.effective_n, evidence.moments.ranks
     if is_saturated(evidence.moments):
         return too_few_rows(n)
+    if evidence.study.filled_because:
+        return evidence.study.filled_because
     return "" if min(ranks) and target.fits_in(ranks) else "these rows vary in too few dimensions"
 
 
 def is_saturated(moments: Moments) -> bool:
     """Whether some pair of views correlates perfectly, or nearly, whatever the rows are."""
-    return sum(sorted(moments.ranks)[-2:]) >= moments.n - 1
+    return sum(sorted(moments.ranks)[-2:]) >= moments.effective_n - 1
 
 
-def too_few_rows(n: int) -> str:
-    return f"this many columns need more rows than {n} to be fitted without shrinkage"
+def too_few_rows(n: float) -> str:
+    return f"this many columns need more rows than {n:.0f} to be fitted without shrinkage"

@@ -22,7 +22,7 @@ def proven_bounds(
     target: Target, fitted: list[Array], moments: Moments, level: float
 ) -> list[Bound]:
     """Bound the paper's own estimator on these rows, and add the fitted subspace's angle to it."""
-    blocks, n, sizes, m = plain(moments), moments.n, moments.ranks, len(fitted)
+    blocks, n, sizes, m = plain(moments), int(moments.effective_n), moments.ranks, len(fitted)
     ranks = np.full((2, 2), min(fitted[0].shape[1], *sizes))
     if m > 2 and isinstance(target, FilterTarget):
         ranks = target.pair_ranks

@@ -14,10 +14,10 @@ from subcca._moments.factor import EPSILON, Factor
 from subcca._moments.roots import covariance_root, square_root
 from subcca._moments.scatter import Reader
 from subcca._runtime.kernels import Array
+from subcca._views import holes
 from subcca._views.container import Views
 from subcca._views.inputs import read_for_fit
 from subcca._views.layout import Layout, by_label, spans
-from subcca._views.rows import empty_rows
 from subcca._views.split import Split
 from subcca._views.table import Table
 
@@ -53,6 +53,7 @@ class Moments:
     epsilons: tuple[float, ...]
     groups: Array | None = None
     knows_means: bool = True
+    worth: float | None = None  # where weights, confounds or holes make it less than n
 
     @classmethod
     def from_views(cls, X: Any, views: Split = None) -> "Moments":
@@ -81,6 +82,11 @@ class Moments:
         rows = np.vstack([_read_means(means, table), covariance_root(table)])
         moments = from_root(read_for_fit(Table(rows, table.columns), widths)[0], int(n))
         return replace(moments, knows_means=means is not None)
+
+    @property
+    def effective_n(self) -> float:
+        """How many plain, complete rows these are worth."""
+        return self.n if self.worth is None else self.worth
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -170,21 +176,28 @@ class Moments:
         return replace(self, layout=layout, means=means, factors=factors)
 
 
-def measure(views: Views) -> tuple[Moments, Views]:
+def measure(views: Views, epsilons: tuple[float, ...] | None = None) -> tuple[Moments, Views]:
     """The moments of checked views, and the rows that they count: all but the blank ones."""
     n = len(views)
     if n == 0:
         raise ValueError(f"{views.layout.view(0)} has no rows with numbers. Pass some rows.")
     check_size(n, views.layout)
-    epsilons = tuple(_SINGLE_EPSILON if b.dtype == np.float32 else EPSILON for b in views.blocks)
+    epsilons = epsilons or epsilons_of(views)
     try:
         return Moments(n, views.layout, *decompose(views.blocks, epsilons), epsilons), views
     except NotFinite as error:
         culprit = views.layout.column(*error.args)
-    empty = empty_rows(views.blocks, views.layout)
-    if not empty.any():
+    if not holes.missing_counts(views).any():
+        holes.refuse_holes(views)
         raise ValueError(f"{culprit} holds numbers too large to square. Rescale or correct it.")
-    return measure(views[~empty])
+    views = holes.without_empty_columns(views)
+    holes.refuse_holes(views)
+    return measure(views[~holes.blank_rows(views)])
+
+
+def epsilons_of(views: Views) -> tuple[float, ...]:
+    """Each view's relative rounding."""
+    return tuple(_SINGLE_EPSILON if b.dtype == np.float32 else EPSILON for b in views.blocks)
 
 
 def from_root(views: Views, n: int, epsilons: tuple[float, ...] | None = None) -> Moments:

@@ -97,8 +97,9 @@ def plan_from_pilot(target: Target, evidence: Evidence, goal: Goal) -> Plan:
     units = [unit_columns(own[:, :k].copy()) for own in reference.directions]
     scores = [np.hstack(pair) for pair in zip(units, reference.following)]
     seen = np.abs(score_covariances(whitening.blocks, scores)).T
-    effect = None if evidence.views is None else _design_effect(evidence, whitening.blocks, units)
-    rows = max(moments.n / (effect or 1), widths.max() + 4)
+    effect = _design_effect(evidence, whitening.blocks, units) if evidence.is_from_rows else None
+    rows = max(moments.effective_n / (effect or 1), widths.max() + 4)
+    cost = (effect or 1) * moments.n / moments.effective_n  # of one plain Gaussian row
 
     def scenario(luck: float) -> Array:
         """Were the kept components this many errors stronger, and the next as much weaker."""
@@ -113,14 +114,14 @@ def plan_from_pilot(target: Target, evidence: Evidence, goal: Goal) -> Plan:
     excess = max(
         _typical_tangent(target, evidence) / typical_tangent(widths, scenarios[0], k, rows), 1
     )
-    needs = (goal.rows(widths, x, k, filtered, excess) * (effect or 1) for x in scenarios)
+    needs = (goal.rows(widths, x, k, filtered, excess) * cost for x in scenarios)
     n, low, high = (x if math.isinf(x) else math.ceil(x) for x in needs)
     if math.isinf(high):
         reason = "The weakest component may be noise in some view, or tied with the next one."
     elif goal.angle and (widths <= k).all():
         reason = "Every view has as many components as dimensions, and so no error. Try fewer."
     means = mean_over_pairs(scenarios[0].T)[:k]
-    return Plan(n, min(low, n), max(high, n), means, reason, effect, goal)
+    return Plan(n, min(low, n), max(high, n), means, reason, effect and cost, goal)
 
 
 def _typical_tangent(target: Target, evidence: Evidence) -> float:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from subcca._runtime.kernels import Array, kernel
+from subcca._spectral.structure import Structure
 from subcca._spectral.thin import transpose_times
 from subcca._spectral.whitening import Blocks, Whitening
 
@@ -17,6 +18,7 @@ class Components:
     weights: list[Array]
     loadings: list[Array]
     pair_correlations: Array
+    structure: Structure
 
     @classmethod
     def from_directions(cls, whitening: Whitening, directions: Sequence[Array]) -> "Components":
@@ -32,7 +34,8 @@ class Components:
             unit *= signs
             loading *= signs
         correlations = score_covariances(whitening.plain, units)
-        return cls([f.weights(unit) for f, unit in zip(factors, units)], loadings, correlations)
+        weights = [factor.weights(unit) for factor, unit in zip(factors, units)]
+        return cls(weights, loadings, correlations, Structure.of(whitening.moments, units))
 
 
 def unit_scores(whitening: Whitening, view: int, directions: Array) -> Array:

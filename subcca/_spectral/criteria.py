@@ -14,6 +14,7 @@ from subcca._spectral.search import Search, Stopping
 from subcca._spectral.whitening import Blocks
 
 ASCENT_CODES = {"nuclear": NUCLEAR, "sumcor": SUMCOR, "ssqcor": SSQCOR}
+_PASSIVE = 1e-5
 
 
 class Solution(NamedTuple):
@@ -28,6 +29,18 @@ class Rival(NamedTuple):
     columns: slice
     bases: list[Array]
     complete: Callable[[], list[Array]]  # the solution that it would have led to
+
+
+def pair_weights(view_weights: Array | None, criterion: str) -> Array | None:
+    """What to multiply each ``R_ij`` by, so that a pair counts for the product of its weights."""
+    if view_weights is None or len(view_weights) == 2 or not np.ptp(view_weights):
+        return None
+    second = np.sort(view_weights)[-2]
+    sizes = (view_weights / second) ** (0.5 if criterion in ("ssqcor", "maxvar") else 1)
+    sizes = np.maximum(sizes, _PASSIVE)  # a view of weight 0 still follows the others
+    products = np.outer(sizes, sizes) / sizes.max()
+    np.fill_diagonal(products, 1)
+    return products
 
 
 def is_eigenproblem(blocks: Blocks, k: int, criterion: str) -> bool:

@@ -1,10 +1,12 @@
 """Whitening with shrinkage, and the normalized cross-covariances ``R_ij`` that result."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, product
 
 import numpy as np
+from scipy import special
 
 from subcca._moments.decompose import transform_blocks
 from subcca._moments.factor import cholesky
@@ -15,6 +17,7 @@ from subcca._views.layout import spans
 
 # Rows for each dimension of a pair of views, from which on plain CCA needs no help.
 AMPLE_ROWS = 10
+_LEAST_NOISE = 0.1
 
 
 class Blocks:
@@ -30,6 +33,13 @@ class Blocks:
     def within(self, bases: Sequence[Array]) -> "Blocks":
         """The blocks ``bases[i].T @ R_ij @ bases[j]``."""
         return Blocks(transform_blocks(self.matrix, bases), [b.shape[1] for b in bases])
+
+    def weighted(self, pair_weights: Array | None) -> "Blocks":
+        """Each ``R_ij`` times an entry of an m by m matrix, whose diagonal is 1."""
+        if pair_weights is None:
+            return self
+        scales = pair_weights.repeat(self.sizes, axis=0).repeat(self.sizes, axis=1)
+        return Blocks(self.matrix * scales, self.sizes)
 
     def positions(self, views: Sequence[int]) -> Array:
         """The rows of the matrix that belong to these views."""
@@ -105,12 +115,27 @@ def shrunk_whitener(covariance: Array, shrinkage: float) -> Array:
     return vectors * ((values > 1e-10) / np.sqrt(np.maximum(values, 1e-10)))
 
 
-def automatic_shrinkage(n: int, ranks: Sequence[int], widths: Sequence[int]) -> list[float]:
-    """``p / (p + n)`` for each view, faded linearly to 0 as the rows become ample.
+def automatic_shrinkage(
+    n: float, ranks: Sequence[int], widths: Sequence[int], roots: Sequence[Array] = ()
+) -> list[float]:
+    """``s p / (s p + n)`` for each view, faded linearly to 0 as the rows become ample.
 
-    ``p / (p + n)`` is the best ridge for predicting a score that the view half explains, with
-    no standardized direction favoured in advance.
+    ``p / n`` is the best ridge for predicting a score that the view half explains, with no
+    standardized direction favoured in advance. ``s`` lowers it for a view with little noise.
     """
     crowding = n / max(sum(sorted(ranks)[-2:]), 1)
     fade = min(max((AMPLE_ROWS - crowding) / (AMPLE_ROWS - 1), 0.0), 1.0)
-    return [fade * width / (width + n) for width in widths]
+    sizes: Sequence[float] = widths
+    if fade and roots:
+        sizes = [width * _noise_share(root, n, width) for root, width in zip(roots, widths)]
+    return [fade * size / (size + n) for size in sizes]
+
+
+def _noise_share(root: Array, n: float, width: int) -> float:
+    """The geometric mean of a correlation matrix's eigenvalues, over that of independent columns.
+
+    Smooth curves have almost none, yet overfit in their many middling directions: hence the floor.
+    """
+    halves = (max(n - 1, width) - np.arange(len(root))) / 2
+    excess = np.log(root.diagonal() ** 2 * ((n - 1) / 2)) - special.digamma(halves)
+    return min(max(math.exp(excess.sum() / len(root)), _LEAST_NOISE), 1.0)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from subcca._runtime.kernels import Array
-from subcca._views.layout import SPLIT_BY_VIEW, Layout, locate, some
+from subcca._views.categories import Level
+from subcca._views.layout import SPLIT_BY_VIEW, Labels, Layout, fold, locate, some
 from subcca._views.rows import align_rows
 from subcca._views.table import Block, Table, dense, take_columns
 
@@ -21,6 +22,9 @@ class Views:
     ----------
     views : list, tuple or dict of arrays, sparse matrices or frames
         A dict names the views. A view may be None, for ``transform``.
+    join : {"inner", "outer"}, optional
+        For pandas views of different subjects: keep those in every view, or those in any. By
+        default they are refused.
 
     Attributes
     ----------
@@ -36,7 +40,9 @@ class Views:
     layout: Layout
     index: Any
 
-    def __init__(self, views: Any) -> None:
+    def __init__(self, views: Any, *, join: str | None = None) -> None:
+        if join not in (None, "inner", "outer"):
+            raise ValueError(f"join must be None, 'inner' or 'outer'; got {join!r}.")
         if isinstance(views, Views):
             vars(self).update(vars(views))
             return
@@ -56,9 +62,10 @@ class Views:
             named=isinstance(views, Mapping),
         )
         self.blocks, self.index = align_rows(
-            [table.numbers(f"view {name!r}") if table else None for name, table in tables.items()],
+            [table.data if table else None for table in tables.values()],
             [table.index if table else None for table in tables.values()],
             self.layout,
+            join,
         )
 
     @property
@@ -97,6 +104,10 @@ class Views:
         ]
         return _assemble(blocks, layout, self.index)
 
+    def with_blocks(self, blocks: list[Block]) -> "Views":
+        """Other numbers for the same rows and columns."""
+        return _assemble(blocks, self.layout, self.index)
+
     def _view_order(self, layout: Layout) -> list[int | None]:
         if layout.shares_names(self.layout):
             places = locate(self.layout.names, layout.names, "The model", "view")
@@ -113,6 +124,7 @@ class Views:
         if block is None:
             return None
         if present and wanted:
+            block, present = _with_levels(block, present, wanted, layout.view(view))
             return take_columns(block, locate(wanted, present, layout.view(view), "column"))
         if block.shape[1] != layout.widths[view]:
             known = f" ({some(wanted)})" if wanted else ""
@@ -125,7 +137,41 @@ class Views:
 
 
 def _read(name: Hashable, view: Any) -> Table | None:
-    return None if view is None else Table.read(view, f"view {name!r}")
+    owner = f"view {name!r}"
+    return None if view is None else Table.read(view, owner).as_numbers(owner)
+
+
+def _with_levels(block: Block, present: Labels, wanted: Labels, view: str) -> tuple[Block, Labels]:
+    """Add the indicators of the fitted levels that these rows happen to lack."""
+    have, need = (_levels_by_column(labels) for labels in (present, wanted))
+    absent = []
+    for column, levels in need.items():
+        if column in have:
+            if unseen := [v for v in have[column] if v not in levels]:
+                raise ValueError(
+                    f"column {column!r} of {view} has level {some(unseen)}, which fit never saw. "
+                    f"Fit saw {some(list(levels))}. Merge rare levels, or leave those rows out."
+                )
+            like = present.index(next(iter(have[column].values())))
+        elif column in (folded := [fold(label) for label in present]):
+            like = folded.index(column)
+            if not np.isnan(block[:, like]).all():
+                continue
+        else:
+            continue
+        absent += [(level, like) for v, level in levels.items() if v not in have.get(column, ())]
+    if not absent:
+        return block, present
+    labels, likes = zip(*absent)
+    return np.hstack([block, 0 * block[:, list(likes)]]), present + labels
+
+
+def _levels_by_column(labels: Labels) -> dict[str, dict[str, Level]]:
+    found: dict[str, dict[str, Level]] = {}
+    for label in labels:
+        if isinstance(label, Level):
+            found.setdefault(fold(label.column), {})[label.value] = label
+    return found
 
 
 def _assemble(blocks: list[Block], layout: Layout, index: Any) -> Views:

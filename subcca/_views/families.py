@@ -5,30 +5,20 @@ from typing import Any
 import numpy as np
 
 from subcca._runtime.kernels import Array
+from subcca._views.alongside import one_column
+from subcca._views.categories import keys
 from subcca._views.container import Views
-from subcca._views.layout import fold
-from subcca._views.rows import empty_rows, index_order
 
 FEWEST_FAMILIES, _LEAST_WORTH = 10, 8
 
 
-def read_families(groups: Any, views: Views, n_used: int) -> Array:
-    """Number the family of each of the ``n_used`` rows that are not blank, from 0."""
+def read_families(groups: Any, views: Views, used: Array) -> Array:
+    """Number the family of each of the ``used`` rows, from 0."""
     labels = np.asarray(groups, dtype=None if hasattr(groups, "shape") else object)
-    if labels.shape not in ((len(views),), (len(views), 1)):
-        raise ValueError(
-            f"groups has shape {labels.shape}, and X has {len(views)} rows. Give one label a row."
-        )
-    labels, index = labels.ravel(), getattr(groups, "index", None)
-    if views.index is not None and hasattr(index, "equals") and not views.index.equals(index):
-        labels = labels[index_order(views.index, index, "The indexes of X and groups")]
-    used = np.arange(len(views))
-    if n_used < len(views):
-        used = used[~empty_rows(views.blocks, views.layout)]
-    labels = labels[used]
+    labels = one_column("groups", groups, labels, views)[used]
     if labels.dtype.kind in "OUS":
-        labels = np.array([fold(_whole(label)) for label in labels])
-        missing = np.isin(labels, ["", "nan", "none", "<na>", "nat"])
+        labels = keys(labels)
+        missing = np.isin(labels, ["", "none"])
     else:
         missing = labels != labels
     if missing.any():
@@ -41,8 +31,8 @@ def read_families(groups: Any, views: Views, n_used: int) -> Array:
     if len(first) < FEWEST_FAMILIES:
         raise ValueError(
             f"groups has {len(first)} distinct labels, and resampling needs {FEWEST_FAMILIES} "
-            "independent groups at the least. For a few sites or batches, subtract each one's "
-            "means from the views, fit again and leave groups out."
+            "independent groups at the least. Give a few sites or batches as confounds, and "
+            "leave groups out."
         )
     sizes = np.bincount(families)
     if (worth := len(families) ** 2 / np.sum(sizes**2.0)) < _LEAST_WORTH:
@@ -52,7 +42,3 @@ def read_families(groups: Any, views: Views, n_used: int) -> Array:
             "stands for 'no family', give each such row a label of its own."
         )
     return first.argsort().argsort()[families]
-
-
-def _whole(label: Any) -> Any:
-    return int(label) if isinstance(label, float) and label.is_integer() else label

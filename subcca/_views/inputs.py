@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from subcca._views.categories import sources
 from subcca._views.container import Views
 from subcca._views.layout import SPLIT_BY_VIEW, Labels, Layout, locate, spans
 from subcca._views.split import Positions, Split, split_columns
@@ -25,11 +26,11 @@ class Schema:
 
     @classmethod
     def side_by_side(cls, layout: Layout) -> "Schema":
-        places = [range(span.start, span.stop) for span in spans(layout.widths)]
-        columns = None
-        if all(layout.columns):
-            columns = tuple(label for labels in layout.columns for label in labels or ())
-        return cls(layout, sum(layout.widths), columns, dict(zip(layout.names, places)))
+        given = [sources(labels or ()) for labels in layout.columns]
+        widths = [len(labels) or width for labels, width in zip(given, layout.widths)]
+        places = [range(span.start, span.stop) for span in spans(widths)]
+        columns = tuple(label for labels in given for label in labels) if all(given) else None
+        return cls(layout, sum(widths), columns, dict(zip(layout.names, places)))
 
     def read(self, X: Any, model: str) -> Views:
         """Read new rows in any form, arranged as the fitted ones were."""
@@ -39,7 +40,9 @@ class Schema:
         positions = self.positions
         if self.columns and table.columns and table.columns != self.columns:
             positions = {
-                name: locate(labels or (), table.columns, f"X, for view {name!r},", "column")
+                name: locate(
+                    sources(labels or ()), table.columns, f"X, for view {name!r},", "column"
+                )
                 for name, labels in zip(self.layout.names, self.layout.columns)
             }
         elif table.width != self.width:

@@ -38,6 +38,10 @@ class Layout:
         """Whether the given views are to be matched with ours by name, and not by position."""
         return given.named and (self.named or set(given.names) <= set(self.names))
 
+    def labels(self, view: int) -> list[Hashable]:
+        """A view's column names as users see them, or else their positions."""
+        return [getattr(c, "text", c) for c in self.columns[view] or range(self.widths[view])]
+
     def view(self, view: int) -> str:
         """Name a view in a message."""
         return f"view {self.names[view]!r}"

@@ -1,89 +1,125 @@
-"""Rows must be the same subjects in every view, and hold finite numbers."""
+"""Rows must be the same subjects in every view."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from subcca._runtime.kernels import Array
+from subcca._views.categories import keys
 from subcca._views.layout import Layout, some
-from subcca._views.table import Block, dense
+from subcca._views.table import Block
+
+_BY_JOIN = "or say how to join frames with Views(..., join='inner') or 'outer'"
+_BY_POSITION = "or pass .to_numpy() to pair the rows by position."
 
 
 def align_rows(
-    blocks: Sequence[Block | None], indexes: Sequence[Any], layout: Layout
+    blocks: Sequence[Block | None], indexes: Sequence[Any], layout: Layout, join: str | None
 ) -> tuple[list[Block | None], Any]:
     """Put every view's rows in the order of the first index, and return that index."""
-    counts = {i: block.shape[0] for i, block in enumerate(blocks) if block is not None}
-    labelled = [i for i in counts if indexes[i] is not None]
-    if len(set(counts.values())) > 1:
-        listed = ", ".join(f"{layout.view(i)} has {count}" for i, count in counts.items())
+    present = {i: block for i, block in enumerate(blocks) if block is not None}
+    labelled, bare = ([i for i in present if (indexes[i] is None) == b] for b in (False, True))
+    if join and bare:
         raise ValueError(
-            f"The views have unequal numbers of rows: {listed}. "
-            "Keep only the subjects that every view has, one to a row; "
-            "a single row is x.reshape(1, -1)."
+            f"join={join!r} matches subjects by pandas index, and {layout.view(bare[0])} has "
+            "none. Give every view one, as with set_index('id')."
         )
+    first = labelled[0] if labelled else None
+    if first is None or all(indexes[i].equals(indexes[first]) for i in labelled):
+        _require_equal_counts(present, layout)
+        return list(blocks), None if first is None else indexes[first]
+    if bare:
+        _require_equal_counts(present, layout)
+        raise ValueError(
+            f"The indexes of {' and '.join(map(layout.view, labelled))} are in different orders, "
+            f"and {layout.view(bare[0])} has no index to say which it follows. Give it an index, "
+            "or sort the views alike."
+        )
+    subjects = {i: _subjects(present[i], indexes[i], layout.view(i), join) for i in labelled}
+    if join is None:
+        _require_equal_counts({i: block for i, (block, _) in subjects.items()}, layout)
+    index = _joined([own for _, own in subjects.values()], join) if join else subjects[first][1]
     aligned = list(blocks)
-    if not labelled:
-        return aligned, None
-    first, *others = labelled
-    for i in others:
-        if indexes[i].equals(indexes[first]):
-            continue
+    for i, (block, own) in subjects.items():
         pair = f"The indexes of {layout.view(first)} and {layout.view(i)}"
-        order = index_order(indexes[first], indexes[i], pair)
-        if bare := [j for j in counts if j not in labelled]:
-            raise ValueError(
-                f"{pair} are in different orders, and {layout.view(bare[0])} has no index to "
-                "say which it follows. Give it an index, or sort the views alike."
-            )
-        aligned[i] = aligned[i][order]  # type: ignore[index]
-    return aligned, indexes[first]
+        order = _places(index, own) if join else index_order(index, own, pair)
+        rows = block[order]
+        aligned[i] = np.where(order[:, None] < 0, np.nan, rows) if (order < 0).any() else rows
+    return aligned, index
+
+
+def _joined(indexes: list[Any], join: str) -> Any:
+    index, *others = indexes
+    for other in others:
+        if join == "inner":
+            index = index[_places(index, other) >= 0]
+        else:
+            index = index.append(other[_places(other, index) < 0])
+    if len(index) in (0, sum(map(len, indexes))):
+        raise ValueError(
+            "The views have no subject in common. Their indexes start with "
+            f"{some([own[:1].tolist() for own in indexes])}. Spell the ids alike."
+        )
+    return index
+
+
+def _require_equal_counts(blocks: dict[int, Block], layout: Layout) -> None:
+    if len({block.shape[0] for block in blocks.values()}) > 1:
+        listed = ", ".join(f"{layout.view(i)} has {b.shape[0]}" for i, b in blocks.items())
+        raise ValueError(
+            f"The views have unequal numbers of rows: {listed}. Keep only the subjects that every "
+            f"view has, one to a row, {_BY_JOIN}; a single row is x.reshape(1, -1)."
+        )
+
+
+def _subjects(block: Block, index: Any, view: str, join: str | None) -> tuple[Block, Any]:
+    """A view without the blank lines of its file, which have neither an id nor a number."""
+    nameless = _keys(index) == ""
+    blank = nameless & np.isnan(block).all(axis=1)
+    if (nameless & ~blank).any():
+        at = np.flatnonzero(nameless & ~blank)[0]
+        raise ValueError(f"{view} has no id at row position {at}. Give it one, or drop the row.")
+    if join and index.name is None and np.array_equal(index, np.arange(len(index))):
+        raise ValueError(
+            f"The index of {view} only counts its rows, so a join would pair the wrong subjects. "
+            "Make the ids the index, as with set_index('id'), or name the index if these are ids."
+        )
+    _require_unique(index[~blank], f"The indexes of {view} and another")
+    return (block[~blank], index[~blank]) if blank.any() else (block, index)
 
 
 def index_order(wanted: Any, present: Any, pair: str) -> Array:
-    by_position = "or pass .to_numpy() to pair the rows by position."
-    for index in (wanted, present):
-        if not index.is_unique:
-            raise ValueError(
-                f"{pair} differ, and repeat {some(index[index.duplicated()].tolist())}. "
-                f"Give every row a label of its own, {by_position}"
-            )
-    order = present.get_indexer(wanted)
-    if (order < 0).any():
+    """Where each wanted label is; -1 for a blank one."""
+    named, known = _keys(wanted) != "", np.flatnonzero(_keys(present) != "")
+    _require_unique(present[known], pair)
+    order = np.append(known, -1)[_places(wanted, present[known])]
+    if (lacking := named & (order < 0)).any():
         raise ValueError(
-            f"{pair} do not match: only the first has {some(wanted[order < 0].tolist())}. "
-            f"Keep the rows that both have, {by_position}"
+            f"{pair} do not match: only the first has {some(wanted[lacking].tolist())}. "
+            f"Keep the rows that both have, {_BY_JOIN}, {_BY_POSITION}"
         )
     return order
 
 
-def empty_rows(blocks: Sequence[Block | None], layout: Layout) -> Array:
-    """Mark the rows that are blank in every view. Any other NaN or infinity is an error."""
-    present = {i: block for i, block in enumerate(blocks) if block is not None}
-    bad = {i: _not_finite(block) for i, block in present.items()}
-    empty = np.logical_and.reduce([_count_nan(b) == b.shape[1] for b in present.values()])
-    for i, (rows, columns) in bad.items():
-        stray = np.flatnonzero(~empty[rows])
-        if len(stray):
-            row, column = int(rows[stray[0]]), int(columns[stray[0]])
-            is_nan = np.isnan(dense(present[i][row : row + 1])[0, column])
-            raise ValueError(
-                f"{layout.column(i, column)} holds {'NaN' if is_nan else 'infinity'} at row "
-                f"position {row} ({len(stray)} such cell(s) in this view). Drop those rows from "
-                "every view or drop the column, or fill the cells with an imputer."
-            )
-    return empty
+def _require_unique(index: Any, pair: str) -> None:
+    if not index.is_unique:
+        raise ValueError(
+            f"{pair} differ, and repeat {some(index[index.duplicated()].tolist())}. "
+            f"Give every row a label of its own, {_BY_POSITION}"
+        )
 
 
-def _not_finite(block: Block) -> tuple[Array, ...]:
-    if not sparse.issparse(block):
-        return np.nonzero(~np.isfinite(block))
-    cells = block.tocoo()
-    bad = ~np.isfinite(cells.data)
-    return cells.row[bad], cells.col[bad]
+def _places(wanted: Any, present: Any) -> Array:
+    """By the labels as written or, where that is unambiguous, up to letter case and type."""
+    order = present.get_indexer(wanted)
+    if (order < 0).any():
+        ours, theirs = _keys(wanted), _keys(present)
+        loose = {key: at for at, key in enumerate(theirs)}
+        if len(loose) == len(theirs) and len(set(ours) - {""}) == np.sum(ours != ""):
+            return np.array([loose.get(key, -1) for key in ours], dtype=int)
+    return order
 
 
-def _count_nan(block: Block) -> Array:
-    return np.asarray((block != block).sum(axis=1)).ravel()
+def _keys(index: Any) -> Array:
+    return keys(index.tolist())

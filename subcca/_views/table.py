@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from subcca._runtime.kernels import Array
+from subcca._views import categories
 from subcca._views.layout import Labels
 
 # A 2-D array of float64, float32, integers or booleans in any memory order, or a CSR matrix.
@@ -72,13 +73,39 @@ class Table:
         columns = self.columns and tuple(self.columns[j] for j in positions)
         return Table(take_columns(self.data, positions), columns, self.index)
 
+    def as_numbers(self, owner: str) -> "Table":
+        """The table as a block, with an indicator for each level of a categorical column."""
+        dtypes = self.data.schema.dtypes() if isinstance(self.data, nw.DataFrame) else ()
+        if not any(isinstance(dtype, nw.Categorical | nw.Enum) for dtype in dtypes):
+            return Table(self.numbers(owner), self.columns, self.index)
+        parts = [self.select([j])._expanded(owner) for j in range(self.width)]
+        labels = tuple(label for part in parts for label in part.columns or ())
+        return Table(np.hstack([part.data for part in parts]), labels, self.index)
+
+    def _expanded(self, owner: str) -> "Table":
+        series, label = next(self.data.iter_columns()), (self.columns or (0,))[0]
+        if not is_categorical(series) or not any(
+            isinstance(cell, str) for cell in cells_of(series)
+        ):
+            return Table(self.numbers(owner), self.columns)
+        found, where = categories.keys(cells_of(series)), f"column {label!r} of {owner}"
+        levels = np.setdiff1d(found, [""]).tolist()
+        if example := categories.misread_number(levels, codes_ok=True):
+            raise ValueError(
+                f"{where} holds numbers as text, such as {example!r}. Check the decimal mark "
+                "that the file was read with, and convert the column to numbers."
+            )
+        categories.check_levels(levels, len(found), where)
+        labels = tuple(categories.Level(label, level) for level in levels)
+        return Table(categories.indicators(found, levels), labels)
+
     def numbers(self, owner: str) -> Block:
         """The table as a block. Missing cells become NaN; text is refused."""
         data = self.data
         if data.shape[1] == 0:
             raise ValueError(
                 f"{owner} has 0 feature(s) (shape={data.shape}) while a minimum of 1 is required. "
-                "Give it a column, or leave it out."
+                "Give it a column or leave it out; if it is from a file, check the separator."
             )
         if isinstance(data, nw.DataFrame):
             data = self._frame_numbers(owner)
@@ -99,9 +126,7 @@ class Table:
             if plain[j]:
                 values[:, j] = column.cast(nw.Float64).to_numpy()
             else:
-                cells = np.fromiter(column.to_list(), object, len(column))
-                cells[column.is_null().to_numpy()] = None
-                values[:, j] = self._parse(cells, j, owner)
+                values[:, j] = self._parse(cells_of(column), j, owner)
         return values
 
     def _parse(self, cells: Array, column: int, owner: str) -> Array:
@@ -109,11 +134,11 @@ class Table:
         label: Hashable = self.columns[column] if self.columns else column
         where = f"column {label!r} of {owner}"
         if text := [cell for cell in cells.tolist() if isinstance(cell, str | bytes)]:
-            example = next((cell for cell in text if not _reads_as_number(cell)), text[0])
+            example = next((cell for cell in text if not categories.reads_as_number(cell)), text[0])
             raise ValueError(
                 f"{where} holds text, such as {example!r}. Drop the column, make it the index, "
-                "or one-hot encode it. If it should hold numbers, check the separator, decimal "
-                "mark and header row that the file was read with."
+                "or give it a categorical type. If it should hold numbers, check the separator, "
+                "decimal mark and header row that the file was read with."
             )
         if cells.dtype.kind in "mM":
             cells = cells.astype("datetime64[us]" if cells.dtype.kind == "M" else "m8[us]")
@@ -123,6 +148,17 @@ class Table:
             raise TypeError(
                 f"{where} does not hold numbers ({error}). Convert it to numbers, or drop it."
             ) from error
+
+
+def is_categorical(series: nw.Series) -> bool:
+    return isinstance(series.dtype, nw.Categorical | nw.Enum)
+
+
+def cells_of(series: nw.Series) -> Array:
+    """Python objects, with None for each that is missing."""
+    cells = np.fromiter(series.to_list(), object, len(series))
+    cells[series.is_null().to_numpy()] = None
+    return cells
 
 
 def take_columns(data: Any, positions: Sequence[int]) -> Any:
@@ -146,11 +182,3 @@ def _as_array(data: Any, owner: str) -> Array:
         return np.asarray(data)
     except ValueError as error:
         raise ValueError(f"{owner} has rows of unequal length. Make it rectangular.") from error
-
-
-def _reads_as_number(text: str | bytes) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return True

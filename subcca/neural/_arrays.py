@@ -8,9 +8,9 @@ from scipy import sparse
 from torch import Tensor
 
 from subcca._runtime.kernels import Array
+from subcca._views import holes
 from subcca._views.container import Views
 from subcca._views.layout import Layout
-from subcca._views.rows import empty_rows
 from subcca.datasets import Sample
 
 Shape: TypeAlias = tuple[int, ...]
@@ -51,9 +51,8 @@ def _as_numpy(view: Any) -> Any:
 
 def blank_rows(views: Views) -> Array:
     """Mark the rows that are empty in every view. Any other NaN or infinity is an error."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        finite = (b is None or b.dtype.kind != "f" or np.isfinite(b.sum()) for b in views.blocks)
-        return np.zeros(len(views), bool) if all(finite) else empty_rows(views.blocks, views.layout)
+    holes.refuse_holes(views)
+    return holes.blank_rows(views)
 
 
 def filled(views: Views) -> Views:

@@ -33,6 +33,8 @@ class Encoders(nn.Module):
     ) -> None:
         super().__init__()
         kinds = copy.deepcopy(design.kinds)  # in one call, so that shared modules stay shared
+        names: list[Any] = [kind if isinstance(kind, str) else None for kind in kinds]
+        self.design = design._replace(kinds=names)
         self.built_in = [i for i, kind in enumerate(kinds) if isinstance(kind, str)]
         self.stems = nn.ModuleList(
             _stem(kind, rows, design.hidden_width, most_outputs, layout.view(i))

@@ -30,6 +30,7 @@ from subcca.neural._checkpoint import Checkpoint
 from subcca.neural._fingerprints import Fingerprints
 from subcca.neural._fitting import Features, train
 from subcca.neural._randomness import seeded
+from subcca.neural._saving import saved_state
 from subcca.neural._sources import in_order, is_data_set, is_stream, split_rows
 
 _FROM_THE_HEAD = (
@@ -256,6 +257,9 @@ class NeuralGCCA(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore[c
         if (found.angles == 0).any():
             notes.append("A head that keeps all outputs has no error of its own, whatever theirs.")
         return replace(found, notes=(_ABOUT_THE_HEAD, _ABOUT_THE_ROWS, *notes))
+
+    def _saved_state(self) -> dict[str, Any]:
+        return saved_state(super()._saved_state())
 
     def __getstate__(self) -> dict[str, Any]:
         """With the encoders on the CPU, so that a pickle opens on any machine."""

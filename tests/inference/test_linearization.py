@@ -9,6 +9,7 @@ from subcca._inference.evidence import Evidence
 from subcca._inference.influence import Influence
 from subcca._moments.moments import measure
 from subcca._spectral import response
+from subcca._study.study import Study
 from subcca._views.container import Views
 
 PAIRS = [[0, 4, 3], [4, 0, 3], [3, 3, 0]]
@@ -63,7 +64,7 @@ def test_the_filter_moves_as_its_refits_do(rng, uneven, k, weighting, tolerance)
 def test_pulls_have_the_variance_of_a_gaussian_covariance(rng, gaussian):
     moments, views = measure(Views(planted(rng, 20_000, (5, 6), (2,))[0]))
     probes = [np.eye(5), np.eye(6)]
-    influence = Influence(Evidence(moments, views, 0), probes, gaussian)
+    influence = Influence(Evidence(Study(moments, views), 0), probes, gaussian)
     found = np.hstack([np.sum(influence(i, p) ** 2, axis=1) for i, p in enumerate(probes)])
     ratios = found * moments.n / (1 + moments.whitened**2)
     assert ratios.mean() == pytest.approx(1, abs=0.05)

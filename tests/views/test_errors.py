@@ -14,7 +14,9 @@ def test_cells_that_are_not_finite(estimator, frames, value, word):
     model = estimator().fit(frames)
     frames["lipid"].iloc[17, 3] = value
     for call in (model.fit, model.transform, model.score):
-        with pytest.raises(ValueError, match=f"'lipid3' of view 'lipid' holds {word}.* 17 .*Drop"):
+        with pytest.raises(
+            ValueError, match=f"'lipid3' of view 'lipid' holds {word}.* 17 .*missing"
+        ):
             call(frames)
 
 
@@ -39,7 +41,9 @@ def test_missing_cells_in_any_form(views, form, n):
 def test_text(frames, form, dtype):
     site = pd.Series(["1"] + ["2,5"] * 399, frames["scan"].index).astype(dtype)
     frames["scan"] = form(frames["scan"].assign(site=site))
-    with pytest.raises(ValueError, match=r"'site' of view 'scan' holds text, such as '2,5'.*Drop"):
+    with pytest.raises(
+        ValueError, match=r"'site' of view 'scan' holds .*text, such as '2,5'.*mark"
+    ):
         GCCA().fit(frames)
 
 

@@ -1,0 +1,56 @@
+"""``load``, and the only classes that a file can make it build."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from subcca._estimators.gcca import GCCA
+from subcca._estimators.intersection import IntersectionFilter
+from subcca._estimators.transformer import ViewTransformer
+from subcca._inference.noise import Noise
+from subcca._inference.targets import FilterTarget, GccaTarget
+from subcca._spectral.structure import Structure
+from subcca._storage import archive
+from subcca._study.completion import Completer
+from subcca._study.regression import Adjustment
+from subcca._views.categories import Level
+from subcca._views.confounds import Encoding
+from subcca._views.inputs import Schema
+from subcca._views.layout import Layout
+
+_PARTS = (
+    *(Schema, Layout, Level, Encoding, Adjustment, Completer),
+    *(Structure, Noise, GccaTarget, FilterTarget),
+)
+
+
+def load(path: str | os.PathLike, *, encoder: Any = None) -> Any:
+    """Open a model that ``save`` wrote. No code in the file is run.
+
+    A file holds the weights of your own torch modules, but not their code: give the same
+    ``encoder`` as the fit had. A neural model opens on the CPU.
+    """
+    builders: dict[str, Callable] = {kind.__name__: kind for kind in _PARTS}
+    builders |= {kind.__name__: partial(_restored, kind) for kind in (GCCA, IntersectionFilter)}
+    builders["NeuralGCCA"] = _Neural
+    found = archive.read(path, builders)
+    if isinstance(found, _Neural):
+        from subcca.neural import NeuralGCCA, _saving  # only these models need torch
+
+        return _saving.restore(_restored(NeuralGCCA), dict(found), encoder)
+    if not isinstance(found, ViewTransformer):
+        raise ValueError(f"{path} holds no subcca model. Save it again with model.save.")
+    if encoder is not None:
+        raise ValueError(f"{path} holds a linear model, which takes no encoder. Leave it out.")
+    return found
+
+
+class _Neural(dict):
+    """The state of a neural model, before its networks are built."""
+
+
+def _restored(kind: type[ViewTransformer], /, **state: Any) -> ViewTransformer:
+    model = kind.__new__(kind)
+    model.__dict__ = state
+    return model

@@ -1,0 +1,70 @@
+"""The file: a ZIP archive of ``model.json`` and one ``.npy`` for each array."""
+
+import io
+import json
+import os
+import uuid
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from subcca._runtime.kernels import Array
+from subcca._storage.tree import decode, encode
+
+FORMAT, VERSION = "subcca model", 1
+_DAMAGE = (zipfile.BadZipFile, EOFError, LookupError, ValueError, TypeError, RuntimeError, OSError)
+
+
+def write(model: Any, path: str | os.PathLike) -> None:
+    """Beside the target first, so that a failure leaves any earlier file whole."""
+    arrays: list[Array] = []
+    header = json.dumps({"format": FORMAT, "version": VERSION, "model": encode(model, arrays)})
+    path = Path(path).expanduser().resolve()
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"The folder {path.parent} does not exist. Make it first.")
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("xb") as file:
+            if path.is_file():
+                partial.chmod(path.stat().st_mode)
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.writestr("model.json", header)
+                for number, values in enumerate(arrays):
+                    with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
+                        np.save(member, values, allow_pickle=False)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read(path: str | os.PathLike, builders: Mapping[str, Callable]) -> Any:
+    with Path(path).expanduser().open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                # Nothing is compressed, so a file cannot unpack to more than its own size.
+                if any(member.compress_type for member in archive.infolist()):
+                    raise ValueError("it is compressed")
+                header = json.loads(archive.read("model.json"))
+                if header["format"] != FORMAT:
+                    raise ValueError(f"its format is {header['format']!r}")
+                if header["version"] <= VERSION:
+                    return decode(header["model"], lambda n: _array(archive, n), builders)
+        except _DAMAGE as error:
+            raise ValueError(
+                f"{path} is not a subcca model, or is cut short or damaged ({error!s:.80}). "
+                "Copy it again, or save it again with model.save."
+            ) from error
+    raise ValueError(
+        f"{path} has format version {header['version']}, and this subcca reads up to {VERSION}. "
+        "Upgrade subcca."
+    )
+
+
+def _array(archive: zipfile.ZipFile, number: int) -> Array:
+    """Reading the member whole verifies its checksum before NumPy trusts its header."""
+    return np.load(io.BytesIO(archive.read(f"{number}.npy")), allow_pickle=False)

@@ -1,0 +1,81 @@
+"""The rows that an analysis uses, with their weights, confounds and families."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from subcca._runtime.kernels import Array
+from subcca._views import holes
+from subcca._views.alongside import read_weights
+from subcca._views.confounds import Confounds, Encoding
+from subcca._views.container import Views
+from subcca._views.families import read_families
+
+MISSING = ("error", "drop", "em")
+
+
+class Extras(NamedTuple):
+    """What a caller gave beside X."""
+
+    sample_weight: Any = None
+    confounds: Any = None
+    groups: Any = None
+
+    @property
+    def given(self) -> tuple[str, ...]:
+        return tuple(name for name, value in zip(self._fields, self) if value is not None)
+
+
+@dataclass(frozen=True)
+class Cases:
+    """Only with ``missing="em"`` can the views still have holes. Every weight is positive."""
+
+    views: Views
+    weights: Array | None = None
+    design: Array | None = None
+    families: Array | None = None
+    encoding: Encoding | None = None
+    lone_level: str = ""  # a level of a confound that only one row has
+
+    @classmethod
+    def read(cls, views: Views, missing: str, extras: Extras) -> "Cases":
+        views = holes.without_empty_columns(views)
+        holes.refuse_holes(views, nan_ok=missing != "error")
+        confounds = None if extras.confounds is None else Confounds.read(extras.confounds, views)
+        left_out = holes.blank_rows(views)
+        if missing == "drop":
+            left_out = _incomplete(views, confounds)
+        used, weights = np.flatnonzero(~left_out), None
+        if extras.sample_weight is not None:
+            weights = read_weights(extras.sample_weight, views, used)
+            used, weights = used[weights > 0], weights[weights > 0]
+        families = None if extras.groups is None else read_families(extras.groups, views, used)
+        kept = views if len(used) == len(views) else views[used]
+        if confounds is None or not len(used):
+            return cls(kept, weights, None, families)
+        confounds = confounds[used]
+        confounds.require_complete(used)
+        encoding = Encoding.learn(confounds)
+        design = encoding.design(confounds)
+        return cls(kept, weights, design, families, encoding, confounds.lone_level())
+
+    def __getitem__(self, rows: Array) -> "Cases":
+        """Some of the rows, as if they were unrelated."""
+        weights, design = (None if x is None else x[rows] for x in (self.weights, self.design))
+        return Cases(self.views[rows], weights, design, None, self.encoding)
+
+
+def _incomplete(views: Views, confounds: Confounds | None) -> Array:
+    found = np.zeros(len(views), bool) if confounds is None else confounds.incomplete
+    if all(map(holes.is_finite, views.blocks)) and not found.any():
+        return found
+    counts = holes.missing_counts(views)
+    found = found | counts.any(axis=1)
+    if (complete := len(views) - found.sum()) < 3:
+        worst = np.count_nonzero(counts, axis=0)
+        raise ValueError(
+            f"Only {complete} of {len(views)} rows are complete, and {worst.max()} have holes in "
+            f"{views.layout.view(worst.argmax())}. Use missing='em', or drop the emptiest columns."
+        )
+    return found

@@ -1,0 +1,87 @@
+"""Fill a view's holes from the same row of the same view, so that no correlation is invented."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from subcca._moments.factor import Factor, reciprocal
+from subcca._moments.moments import measure
+from subcca._runtime.kernels import Array, kernel
+from subcca._study.regression import Regression
+from subcca._views.container import Views
+
+_AMPLE_ROWS = 10
+_LEAST_VARIANCE = 1e-6
+_MOST_ROUNDS, _SETTLED = 12, 1e-2
+
+
+@dataclass(frozen=True)
+class Completer:
+    """A Gaussian model whose standardized precision is a multiple of ``I - shape @ shape.T``."""
+
+    scale: Array
+    shape: Array
+
+    @classmethod
+    def of(cls, factor: Factor, n: float) -> "Completer":
+        """The whole covariance where rows are ample, and otherwise probabilistic PCA."""
+        width = int(np.count_nonzero(factor.scale))
+        if not width:
+            return cls(factor.scale, np.zeros((len(factor.scale), 0)))
+        _, sizes, turn = np.linalg.svd(factor.root)
+        variances = sizes**2
+        if n >= _AMPLE_ROWS * width:
+            noise = max(variances[-1] * (factor.rank == width), _LEAST_VARIANCE)
+            kept = variances > noise
+        else:
+            # Gavish and Donoho's (2014) threshold for an unknown level of noise.
+            aspect = min(n, width) / max(n, width)
+            kept = sizes > np.polyval([0.56, -0.95, 1.82, 1.43], aspect) * np.median(sizes)
+            noise = max(variances[~kept].sum() / (width - kept.sum()), _LEAST_VARIANCE)
+        shape = turn[kept].T * np.sqrt((1 - noise / variances[kept]).clip(0))
+        shape = shape if factor.axes is None else factor.axes @ shape
+        return cls(factor.scale, np.ascontiguousarray(shape))
+
+    def __call__(self, centred: Array) -> Array:
+        """The rows, with each NaN replaced by its conditional mean."""
+        gone = np.isnan(centred)
+        if not self.shape.size:
+            return np.where(gone, 0, centred)
+        rows = np.ascontiguousarray(centred * reciprocal(self.scale))
+        _fill(rows, self.shape)
+        return np.where(gone, rows * self.scale, centred)
+
+
+@kernel
+def _fill(rows: Array, shape: Array) -> None:
+    for row in rows:
+        holes = np.flatnonzero(np.isnan(row))
+        for j in holes:
+            row[j] = 0.0
+        if 0 < len(holes) < len(row):
+            part, seen = shape[holes], row @ shape
+            if len(holes) < shape.shape[1]:
+                found = np.linalg.solve(np.eye(len(holes)) - part @ part.T, part @ seen)
+            else:
+                found = part @ np.linalg.solve(np.eye(len(seen)) - part.T @ part, seen)
+            for at, j in enumerate(holes):
+                row[j] = found[at]
+
+
+def completed(rows: Array, regression: Regression) -> Array:
+    """Alternate between the model and the holes, from the columns' means."""
+    gone = np.isnan(rows)
+    first = np.nan_to_num(rows[gone.argmin(axis=0), np.arange(rows.shape[1])])
+    filled = np.where(gone, 0, rows - first)
+    filled += gone * filled.sum(axis=0) / np.maximum(np.sum(~gone, axis=0), 1)
+    present = int(np.sum(~gone.all(axis=1)))
+    for _ in range(_MOST_ROUNDS * gone.any()):
+        fitted = regression.fitted(filled)
+        residuals = filled - fitted
+        factor = measure(Views([residuals * regression.roots]))[0].factors[0]
+        guess = Completer.of(factor, present)(np.where(gone, np.nan, residuals))
+        steps = np.where(gone, guess - residuals, 0)
+        filled += steps
+        if np.sum((steps * reciprocal(factor.scale)) ** 2) < _SETTLED**2 * gone.sum():
+            break
+    return filled + first

@@ -1,0 +1,99 @@
+"""Weighted least squares on the confounds, and rows whose plain moments are the residuals'."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from subcca._moments.moments import measure
+from subcca._runtime.kernels import Array
+from subcca._views.confounds import Confounds, Encoding
+from subcca._views.container import Views
+from subcca._views.table import Block, dense
+
+_EXPLAINED = 1e-11
+
+
+class Regression:
+    """``basis`` is orthonormal, and spans the constant and the design, each row times its root."""
+
+    def __init__(self, design: Array | None, weights: Array) -> None:
+        self.roots, n = np.sqrt(weights)[:, None], len(weights)
+        whitener = np.zeros((0, 0))
+        if design is None:
+            design = np.zeros((n, 0))
+        else:
+            # This drops redundant columns, whatever their offsets and units.
+            whitener = measure(Views([design]))[0].factors[0].weights()
+        self.centre = design[0] + np.average(design - design[0], axis=0, weights=weights)
+        columns = np.hstack([np.ones((n, 1)), (design - self.centre) @ whitener])
+        self.basis, triangle = np.linalg.qr(columns * self.roots)
+        self._solver = linalg.block_diag(1.0, whitener) @ np.linalg.inv(triangle)
+
+    @property
+    def spent(self) -> int:
+        """The degrees of freedom that the confounds take."""
+        return self.basis.shape[1] - 1
+
+    def coefficients(self, coordinates: Array) -> tuple[Array, Array]:
+        """The means and the design's effects, from coordinates in ``basis``."""
+        found = self._solver @ coordinates
+        return found[0], found[1:]
+
+    def fitted(self, rows: Array) -> Array:
+        return self.basis @ (self.basis.T @ (rows * self.roots)) / self.roots
+
+    def remove(self, block: Block, epsilon: float) -> tuple[Array, Array]:
+        """Rows with the weighted mean and the residuals' weighted scatter; and the effects.
+
+        Weighted residuals are orthogonal to the roots. Turning those onto the constant changes
+        each row by little, and leaves rows that any unweighted method can take.
+        """
+        first = dense(block[:1]).astype(np.float64)
+        rows = np.subtract(dense(block), first, order="C")
+        rows *= self.roots
+        rounding = 4 * epsilon * np.abs(first[0]) * self.roots.max()
+        rounding += max(_EXPLAINED, 4 * epsilon) * _largest(rows)
+        coordinates = self.basis.T @ rows
+        _subtract_product(rows, self.basis, coordinates)
+        rows[:, _largest(rows) <= rounding] = 0
+        if np.ptp(self.roots):
+            ours, even = np.abs(self.basis[:, :1]), 1 / np.sqrt(len(rows))
+            _subtract_product(rows, (ours + even) / (1 / even + ours.sum()), rows.sum(axis=0)[None])
+        means, effects = self.coefficients(coordinates)
+        rows += first + means
+        return rows, effects
+
+
+def _largest(rows: Array) -> Array:
+    return np.maximum(rows.max(axis=0), -rows.min(axis=0))
+
+
+def _subtract_product(rows: Array, left: Array, right: Array) -> None:
+    """In place, without a temporary as large as the rows."""
+    linalg.blas.dgemm(-1.0, right.T, left.T, 1.0, rows.T, overwrite_c=True)
+
+
+@dataclass(frozen=True)
+class Adjustment:
+    """What the confounds add to each view, beyond its mean: ``(design - centre) @ effects[i]``."""
+
+    encoding: Encoding
+    centre: Array
+    effects: list[Array]
+    lone_level: str
+
+    def design(self, given: Any, views: Views, optional: Array) -> Array:
+        """NaN in any ``optional`` row whose confounds are missing."""
+        confounds, needed = Confounds.read(given, views), np.flatnonzero(~optional)
+        design = self.encoding.design(confounds)
+        if np.isnan(design[needed]).any():
+            confounds[needed].require_complete(needed)
+        return design
+
+    def shifted(self, blocks: Sequence[Any], design: Array, sign: float) -> list[Any]:
+        """The blocks with the effects added, or with sign -1 removed."""
+        steps = sign * (design - self.centre)
+        return [None if b is None else dense(b) + steps @ e for b, e in zip(blocks, self.effects)]

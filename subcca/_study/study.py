@@ -1,0 +1,163 @@
+"""``Study``: the moments of any rows, and plain rows or groups that have those moments."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+
+from subcca._moments import groups
+from subcca._moments.moments import Moments, epsilons_of, measure
+from subcca._runtime.kernels import Array
+from subcca._runtime.memory import require_memory
+from subcca._study.cases import Cases, Extras
+from subcca._study.completion import completed
+from subcca._study.em import Likelihood
+from subcca._study.regression import Adjustment, Regression
+from subcca._views import holes
+from subcca._views.container import Views
+from subcca._views.layout import spans
+from subcca._views.table import dense
+
+FEWEST_ROWS = 3
+# Joint EM needs this many complete rows' worth for each column, and a step within this budget.
+_EM_ROWS, _EM_OPERATIONS = 3, 4e9
+
+
+@dataclass(frozen=True)
+class Study:
+    moments: Moments
+    views: Views | None = None
+    families: Array | None = None  # numbered from 0: the rows to be resampled together
+    nuisance: Array | None = None  # the directions among the rows that were fitted away
+    spent: int = 0  # degrees of freedom, on the confounds
+    count: float | None = None  # the rows that whole-number weights stand for
+    adjustment: Adjustment | None = None
+    regroup: Callable[[Array], Array] | None = None  # from labels to groups, in place of rows
+    filled: Callable[[], "Study"] | None = None  # beside those: each view filled from itself
+    missing_share: float = 0.0
+    filled_because: str = ""  # why holes were filled within each view, and not by joint EM
+    converged: bool = True
+    dropped: int = 0
+
+    @classmethod
+    def read(cls, rows: Views | Moments, missing: str, extras: Extras) -> "Study":
+        if isinstance(rows, Moments):
+            if extras.given:
+                raise ValueError(
+                    f"Moments have no rows to apply {extras.given[0]} to. Pass the rows."
+                )
+            return cls(rows)
+        if missing == "error" and not extras.given:
+            return cls(*measure(rows))
+        cases = Cases.read(rows, missing, extras)
+        return replace(
+            cls.of(cases), dropped=int(np.sum(~holes.blank_rows(rows))) - len(cases.views)
+        )
+
+    @classmethod
+    def of(cls, cases: Cases) -> "Study":
+        views = cases.views
+        whole = all(map(holes.is_finite, views.blocks))
+        if not len(views) or (whole and cases.weights is None and cases.design is None):
+            return cls(*measure(views), cases.families)
+        require_memory(3 * np.prod(views.shape, dtype=float), "Adjusting the rows", "Use fewer.")
+        weights, worth, count = _scaled(cases.weights, len(views))
+        regression = Regression(cases.design, weights)
+        if whole:
+            study, effects = _of_complete(views, regression, epsilons_of(views))
+            share = 1.0
+        else:
+            study, effects, share = _of_incomplete(views, regression, worth)
+        effective = worth * share - regression.spent
+        if effective < FEWEST_ROWS - 1e-9:
+            raise ValueError(
+                f"The {len(views)} sample(s) are worth {worth * share:.3g} complete rows of equal "
+                f"weight, and the confounds take {regression.spent} of those. At least "
+                f"{FEWEST_ROWS} must be left: add rows, even out the weights or drop confounds."
+            )
+        adjustment = None
+        if cases.encoding is not None:
+            adjustment = Adjustment(cases.encoding, regression.centre, effects, cases.lone_level)
+        return replace(
+            study,
+            moments=replace(study.moments, worth=effective),
+            families=cases.families,
+            spent=regression.spent,
+            count=count * share - regression.spent,
+            adjustment=adjustment,
+        )
+
+
+def _scaled(weights: Array | None, n: int) -> tuple[Array, float, float]:
+    """Weights whose scatter, over ``n - 1``, is the covariance; Kish's n; and the rows counted."""
+    if weights is None:
+        return np.ones(n), n, n
+    shares = weights / weights.max()
+    shares /= shares.sum()
+    worth = float(n if not np.ptp(weights) else 1 / np.sum(shares**2))
+    count = worth if (weights % 1).any() or weights.max() > 2**53 else float(weights.sum())
+    return shares * count * max(n - 1, 1) / max(count - 1, 1e-9), worth, count
+
+
+def _of_complete(
+    views: Views, regression: Regression, epsilons: tuple[float, ...]
+) -> tuple[Study, list[Array]]:
+    rows, effects = zip(*map(regression.remove, views.blocks, epsilons))
+    nuisance = regression.basis
+    if np.ptp(regression.roots):
+        nuisance = np.hstack([nuisance, np.full((len(views), 1), len(views) ** -0.5)])
+    moments, plain = measure(views.with_blocks(list(rows)), epsilons)
+    return Study(moments, plain, nuisance=nuisance), list(effects)
+
+
+def _of_incomplete(
+    views: Views, regression: Regression, worth: float
+) -> tuple[Study, list[Array], float]:
+    """Also the share of the rows that inform the least informed pair of views."""
+    views = holes.without_empty_columns(views)  # some rows, or a fold, may have emptied one
+    layout, table = views.layout, np.asarray(views, dtype=np.float64)
+    gone, weights = np.isnan(table), regression.roots[:, 0] ** 2
+    seen = np.array([1 - gone[:, span].mean(axis=1) for span in spans(layout.widths)])
+    overlap = (seen * weights) @ seen.T / weights.sum()
+    i, j = min(combinations(range(len(seen)), 2), key=overlap.__getitem__)
+    if (both := np.count_nonzero(seen[i] * seen[j])) < FEWEST_ROWS:
+        raise ValueError(
+            f"{layout.view(i)} and {layout.view(j)} have {both} rows in common, which say nothing "
+            "of how they correlate. Leave one of them out, or check the subjects' ids."
+        )
+    by_column = weights @ ~gone / weights.sum()
+    share = float(min(overlap[i, j], by_column.min()))
+    if reason := _against_joint_em(gone, worth * share - regression.spent):
+        if by_column.min() < overlap[i, j] / 2:
+            names = [layout.column(v, c) for v, p in enumerate(layout.widths) for c in range(p)]
+            reason += f" (the emptiest is {names[by_column.argmin()]})"
+        study, effects = _filled(views, regression)
+        study, share = replace(study, filled_because=reason), float(overlap[i, j])
+    else:
+        likelihood = Likelihood(table, regression, layout, share)
+        moments, effects = likelihood.estimates()
+        study = Study(
+            replace(moments, layout=layout),
+            regroup=partial(likelihood.groups, moments),
+            filled=lambda: _filled(views, regression)[0],
+            converged=likelihood.converged,
+        )
+    return replace(study, missing_share=float(gone.mean())), effects, share
+
+
+def _filled(views: Views, regression: Regression) -> tuple[Study, list[Array]]:
+    blocks = [completed(dense(block).astype(np.float64), regression) for block in views.blocks]
+    return _of_complete(views.with_blocks(blocks), regression, epsilons_of(views))
+
+
+def _against_joint_em(gone: Array, worth: float) -> str:
+    width = gone.shape[1]
+    if worth < _EM_ROWS * width:
+        return f"{width} columns with these holes need more rows to be estimated jointly"
+    _, patterns = np.unique(gone @ np.random.default_rng(0).random(width), return_index=True)
+    operations = np.sum(gone[patterns].sum(axis=1) ** 3.0)
+    if operations > _EM_OPERATIONS or not groups.affordable(width):
+        return f"{width} columns with these holes are too many to be estimated jointly"
+    return ""

@@ -1,0 +1,88 @@
+"""Columns of labels, and how to tell them from numbers that were read as text."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from subcca._runtime.kernels import Array
+from subcca._views.layout import fold
+
+MOST_LEVELS = 2000
+# More whole numbers than this in a column of text are measurements, and not codes.
+_MOST_CODES = 12
+_NO_LABEL = ("", "nan", "<na>", "nat")
+
+
+@dataclass(frozen=True)
+class Level:
+    """The label of one indicator of a categorical column."""
+
+    column: Hashable
+    value: str
+
+    @property
+    def text(self) -> str:
+        return f"{self.column}={self.value}"
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __repr__(self) -> str:
+        return repr(str(self))
+
+
+def sources(labels: Iterable[Hashable]) -> list[Hashable]:
+    """The labels of a table before its categorical columns were expanded."""
+    found: list[Hashable] = []
+    for label in labels:
+        if not isinstance(label, Level):
+            found.append(label)
+        elif found[-1:] != [label.column]:
+            found.append(label.column)
+    return found
+
+
+def keys(cells: Iterable[Any]) -> Array:
+    """Labels as text, without letter case, outer spaces or a ".0"; "" where one is missing."""
+    cells = list(cells)
+    spelled = {cell: _key(cell) for cell in set(cells)}
+    return np.array([spelled[cell] for cell in cells], dtype=str)
+
+
+def _key(cell: Any) -> str:
+    whole = isinstance(cell, float | np.floating) and float(cell).is_integer()
+    key = "" if cell is None else fold(int(cell) if whole else cell)
+    return "" if key in _NO_LABEL else key
+
+
+def indicators(labels: Array, levels: Sequence[str]) -> Array:
+    """One column for each level; NaN throughout a row without a label."""
+    return np.where(labels[:, None] == "", np.nan, labels[:, None] == np.array(levels, dtype=str))
+
+
+def misread_number(texts: Sequence[str], codes_ok: bool) -> str | None:
+    """An example, if these distinct texts are mostly measurements."""
+    numbers = [text for text in texts if reads_as_number(text.replace(",", "."))]
+    if 2 * len(numbers) <= len(texts):
+        return None
+    if all(map(str.isdecimal, numbers)) and (codes_ok or len(numbers) <= _MOST_CODES):
+        return None
+    return next((text for text in texts if not reads_as_number(text)), numbers[0])
+
+
+def reads_as_number(text: str | bytes) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
+
+
+def check_levels(levels: Sequence[str], n_rows: int, where: str) -> None:
+    if len(levels) > MOST_LEVELS or 100 < n_rows == len(levels):
+        raise ValueError(
+            f"{where} has {len(levels)} levels, such as {levels[0]!r}. A category may have at "
+            f"most {MOST_LEVELS}, and not one for each row. If it is an id, make it the index."
+        )

@@ -1,0 +1,75 @@
+"""Cells without a finite number: blank rows, empty columns, and the holes between them."""
+
+import numpy as np
+from scipy import sparse
+
+from subcca._runtime.kernels import Array
+from subcca._views.container import Views
+from subcca._views.table import Block
+
+
+def is_finite(block: Block | None) -> bool:
+    """A quick pass, which also says no to numbers too large to add."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return block is None or block.dtype.kind != "f" or bool(np.isfinite(block.sum()))
+
+
+def missing_counts(views: Views) -> Array:
+    """The NaNs of each row in each view that is present, as (rows, views)."""
+    blocks = [block for block in views.blocks if block is not None]
+    return np.column_stack([np.asarray((b != b).sum(axis=1)).ravel() for b in blocks])
+
+
+def blank_rows(views: Views) -> Array:
+    """Mark the rows that are missing in every column of every view."""
+    if any(is_finite(block) for block in views.blocks if block is not None):
+        return np.zeros(len(views), bool)
+    widths = [block.shape[1] for block in views.blocks if block is not None]
+    return np.asarray((missing_counts(views) == widths).all(axis=1))
+
+
+def refuse_holes(views: Views, nan_ok: bool = False) -> None:
+    """Name the first infinity or, unless ``nan_ok``, the first NaN outside a blank row."""
+    for i, block in enumerate(views.blocks):
+        if is_finite(block):
+            continue
+        rows, columns, values = _not_finite(block)
+        stray = np.flatnonzero(np.isinf(values) if nan_ok else ~blank_rows(views)[rows])
+        if not len(stray):
+            continue
+        at = stray[0]
+        remedy = _HOLES if np.isnan(values[at]) else "Correct it, or make it NaN if it is missing."
+        raise ValueError(
+            f"{views.layout.column(i, columns[at])} holds "
+            f"{'NaN' if np.isnan(values[at]) else 'infinity'} at row position {rows[at]} "
+            f"({len(stray)} such cell(s) in this view). {remedy}"
+        )
+
+
+_HOLES = (
+    "Drop those rows or the column, or fit GCCA or IntersectionFilter with missing='drop', for the "
+    "complete rows, or missing='em', for all of them."
+)
+
+
+def without_empty_columns(views: Views) -> Views:
+    """Make constant each column that has no number at all, so that it gets no weight."""
+    blocks = list(views.blocks)
+    for i, block in enumerate(blocks):
+        if is_finite(block) or sparse.issparse(block):
+            continue
+        gone = np.isnan(block)
+        if (empty := gone.all(axis=0)).all():
+            raise ValueError(f"{views.layout.view(i)} has no rows with numbers. Leave it out.")
+        if empty.any():
+            blocks[i] = np.where(empty & ~gone.all(axis=1)[:, None], 0, block)
+    return views.with_blocks(blocks)
+
+
+def _not_finite(block: Block) -> tuple[Array, ...]:
+    if not sparse.issparse(block):
+        places = np.nonzero(~np.isfinite(block))
+        return (*places, block[places])
+    cells = block.tocoo()
+    bad = ~np.isfinite(cells.data)
+    return cells.row[bad], cells.col[bad], cells.data[bad]

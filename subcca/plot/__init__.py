@@ -1,0 +1,26 @@
+"""Figures of a fitted ``GCCA`` or ``IntersectionFilter``. They need the plot extra.
+
+Each function draws on ``ax``, or on a new figure, and returns its artists by name, with the axes
+under "ax". Components are numbered from 1, and views are given by name or position.
+"""
+
+try:
+    import matplotlib as _matplotlib  # noqa: F401
+except ModuleNotFoundError as error:
+    raise ImportError(
+        "subcca.plot needs matplotlib. Install it with: pip install 'subcca[plot]'"
+    ) from error
+
+from subcca.plot._components import correlations, error_against_n, scores
+from subcca.plot._features import correlation_circle, loadings
+from subcca.plot._views import sharing, spectrum
+
+__all__ = [
+    "correlation_circle",
+    "correlations",
+    "error_against_n",
+    "loadings",
+    "scores",
+    "sharing",
+    "spectrum",
+]

@@ -1,0 +1,142 @@
+"""How strong the components are, how they look, and how many rows they need."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
+
+from subcca._inference.intervals import Intervals
+from subcca._views.confounds import Confounds
+from subcca._views.container import Views
+from subcca.plot import _canvas as canvas
+from subcca.plot._canvas import AS_TYPED, Artists
+
+_MOST_CLASSES, _MOST_VECTOR_POINTS = 20, 5000
+
+
+def correlations(
+    model: Any, intervals: Intervals | None = None, *, ax: Axes | None = None
+) -> Artists:
+    """Each fitted correlation above what noise reaches, with any ``confidence_intervals``."""
+    model = canvas.fitted(model)
+    values, m = model.canonical_correlations_, len(model.means_)
+    canvas.column(1, len(values))
+    if intervals is not None and len(intervals.corrected) != len(values):
+        raise ValueError("These intervals are another model's. Pass model.confidence_intervals(X).")
+    ax, places = canvas.axes(ax, (6.4, 3.6)), np.arange(1, len(values) + 1)
+    pairs = model.pair_correlations_[np.triu_indices(m, 1)]
+    lowest = min(0, pairs.min(), 0 if intervals is None else intervals.correlations.min())
+    noise = ax.axhspan(lowest - 1, model._noise.ceiling(len(values)), color="0.88", zorder=0)
+    artists = {"fitted": ax.plot(places, values, "o", zorder=3)[0], "noise": noise}
+    labels = ["on the fitted rows", "noise, 19 times in 20"]
+    if m > 2:
+        beside = np.tile(places - 0.15, len(pairs))
+        artists["pairs"] = ax.plot(beside, pairs.ravel(), "_", color="C0", alpha=0.6)[0]
+        labels.append("each pair of views")
+    if intervals is not None:
+        artists["intervals"] = ax.vlines(places + 0.15, *intervals.correlations.T, color="C1")
+        artists["corrected"] = ax.plot(places + 0.15, intervals.corrected, "s", color="C1", ms=4)[0]
+        labels += [f"{intervals.level:.0%} interval", "corrected for bias"]
+    ax.set(xlabel="component", ylabel="correlation", ylim=(lowest - 0.02, 1.02))
+    ax.set_xlim(0.5, len(values) + 0.5)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return artists | {"legend": canvas.legend(ax, list(artists.values()), labels), "ax": ax}
+
+
+def scores(
+    model: Any,
+    X: Any,
+    labels: Any = None,
+    *,
+    views: Sequence[Hashable] = (0, 1),
+    component: int = 1,
+    confounds: Any = None,
+    ax: Axes | None = None,
+) -> Artists:
+    """One view's scores against another's, coloured by a class or a number for each row."""
+    model = canvas.fitted(model)
+    if len(views) != 2:
+        raise ValueError(f"views must name two views; got {views!r}.")
+    pair, rows = [model._view_number(view) for view in views], model._read(X)
+    a = canvas.column(component, min(model._score_widths()[i] for i in pair))
+    own = model._own_scores(model._adjusted(rows, model._design(confounds, rows)))
+    if any(own[i] is None for i in pair):
+        raise ValueError(f"X lacks one of the views {tuple(views)}. Choose others with views=.")
+    x, y = (own[i][:, a] for i in pair)
+    classes = None if labels is None else _classes(labels, rows)
+    ax, names = canvas.axes(ax, (5.6, 4.2)), canvas.view_names(model)
+    style = {"s": np.clip(6000 / len(x), 3, 24), "alpha": 0.75, "linewidths": 0}
+    style["rasterized"] = len(x) > _MOST_VECTOR_POINTS
+    artists: Artists = {"ax": ax}
+    if isinstance(classes, dict):
+        artists["points"] = [
+            ax.scatter(
+                x[at], y[at], color=f"C{c}", marker=canvas.MARKERS[(c + c // 10) % 10], **style
+            )
+            for c, at in enumerate(classes.values())
+        ]
+        scale = (30 / style["s"]) ** 0.5
+        artists["legend"] = canvas.legend(ax, artists["points"], classes, markerscale=scale)
+    else:
+        artists["points"] = [ax.scatter(x, y, c=classes, **style)]
+        if classes is not None:
+            artists["colorbar"] = ax.figure.colorbar(artists["points"][0], ax=ax)
+    ax.set_xlabel(f"{names[pair[0]]}, component {component}", **AS_TYPED)
+    ax.set_ylabel(f"{names[pair[1]]}, component {component}", **AS_TYPED)
+    return artists
+
+
+def _classes(labels: Any, rows: Views) -> Any:
+    """The rows of each class, under its first spelling; or numbers, if they are many."""
+    (column,) = Confounds.read(labels, rows, "labels").columns
+    levels = np.unique(column.values[~column.missing])
+    if len(levels) > _MOST_CLASSES:
+        if column.is_text:
+            raise ValueError(f"labels has {len(levels)} classes. Give at most {_MOST_CLASSES}.")
+        return column.values
+    spelled = column.spellings or {}
+    found = {
+        canvas.short(spelled[level] if column.is_text else f"{level:.12g}", 24): column.values
+        == level
+        for level in levels
+    }
+    return found | ({"(no label)": column.missing} if column.missing.any() else {})
+
+
+def error_against_n(
+    model: Any,
+    angles: Sequence[float] = (30, 20, 10, 5),
+    *,
+    ax: Axes | None = None,
+    **options: Any,
+) -> Artists:
+    """The largest angle that a study of each size would stay within, with this fit as its pilot.
+
+    ``options``, such as ``X`` and ``level``, go to the model's ``sample_size``.
+    """
+    model, angles = canvas.fitted(model), sorted(angles)
+    plans = [model.sample_size(angle, **options) for angle in angles]
+    n, low, high = (
+        np.array([getattr(p, end) for p in plans], float) for end in ("n", "low", "high")
+    )
+    if not np.isfinite(n).any():
+        raise ValueError(f"There is no curve to draw. {plans[0].reason}")
+    ax, rows = canvas.axes(ax, (6.4, 3.6)), model.n_samples_
+    right = 2 * max(n[np.isfinite(n)].max(), high[np.isfinite(high)].max(initial=0), rows)
+    artists = {
+        "curve": ax.plot(n, angles, "o-")[0],
+        "band": ax.fill_betweenx(angles, low, np.minimum(high, right), alpha=0.2, linewidth=0),
+        "pilot": ax.axvline(rows, color="0.4", linestyle=":"),
+    }
+    level = f"largest angle at {plans[0].goal.level:.0%}, degrees"
+    ax.set(xscale="log", yscale="log", xlabel="rows", ylabel=level)
+    ax.set_xlim(min(low.min(), rows) / 1.5, right)
+    ax.set_yticks(angles, [f"{angle:g}" for angle in angles])
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 3) if right < 300 * low.min() else (1,)))
+    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_minor_formatter(NullFormatter())
+    labels = ["best guess", "range from the pilot", f"the pilot: {rows:,} rows"]
+    return artists | {"legend": canvas.legend(ax, list(artists.values()), labels), "ax": ax}

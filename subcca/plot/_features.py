@@ -1,0 +1,96 @@
+"""Which columns make up the components."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Circle
+
+from subcca._estimators import parameters
+from subcca._inference.intervals import Intervals
+from subcca.plot import _canvas as canvas
+from subcca.plot._canvas import AS_TYPED, Artists
+
+
+def loadings(
+    model: Any,
+    view: Hashable = 0,
+    intervals: Intervals | None = None,
+    *,
+    component: int = 1,
+    top: int = 20,
+    ax: Axes | None = None,
+) -> Artists:
+    """A view's ``top`` loadings in size, with any ``confidence_intervals``."""
+    model = canvas.fitted(model)
+    i = model._view_number(view)
+    a = canvas.column(component, model.loadings_[i].shape[1])
+    if intervals is not None and [x.shape[:2] for x in intervals.loadings] != [
+        x.shape for x in model.loadings_
+    ]:
+        raise ValueError("These intervals are another model's. Pass model.confidence_intervals(X).")
+    values, labels = model.loadings_[i][:, a], model._schema.layout.labels(i)
+    chosen = np.argsort(-np.abs(values), stable=True)[: parameters.count("top", top)]
+    chosen, places = chosen[values[chosen].argsort()], np.arange(len(chosen))
+    ax = canvas.axes(ax, (6.8, 1.2 + 0.2 * len(chosen)))
+    colours = np.where(values[chosen] > 0, "C0", "C3")
+    artists = {"ax": ax, "bars": ax.barh(places, values[chosen], color=colours, alpha=0.6)}
+    if intervals is not None:
+        artists["intervals"] = ax.hlines(places, *intervals.loadings[i][chosen, a].T, color="k")
+    ax.axvline(0, color="0.4", linewidth=0.8)
+    ax.set_yticks(places, [canvas.short(labels[j]) for j in chosen], fontsize="small", **AS_TYPED)
+    bars = "" if intervals is None else f", with {intervals.level:.0%} intervals"
+    ax.set(xlim=(-1.02, 1.02), ylim=(-0.7, len(chosen) - 0.3), xlabel=f"loading{bars}")
+    part = f": {len(chosen)} of {len(values)} columns" if len(chosen) < len(values) else ""
+    title = f"{canvas.view_names(model)[i]}, component {component}{part}"
+    ax.set_title(title, fontsize="medium", **AS_TYPED)
+    return artists
+
+
+def correlation_circle(
+    model: Any, components: Sequence[int] = (1, 2), *, top: int = 14, ax: Axes | None = None
+) -> Artists:
+    """Every column's correlations with two consensus scores. The ``top`` outermost are named."""
+    model, top = canvas.fitted(model), parameters.count("top", top)
+    structure, layout = model._structure, model._schema.layout
+    if len(components) != 2:
+        raise ValueError(f"components must be two numbers; got {components!r}.")
+    pair = [canvas.column(component, min(structure.counts)) for component in components]
+    mixture = structure.summed(range(len(layout.names)))[:, pair]
+    points = [columns @ mixture for columns in structure.columns]
+    ax = canvas.axes(ax, (9.4, 5.8))
+    for radius in (0.5, 1):
+        ax.add_patch(Circle((0, 0), radius, fill=False, color="0.75", linewidth=0.8))
+    ax.plot([-1, 1, np.nan, 0, 0], [0, 0, np.nan, -1, 1], color="0.85", linewidth=0.8, zorder=0)
+    clouds = [
+        ax.scatter(
+            own[:, 0], own[:, 1], 14, color=f"C{i}", marker=canvas.MARKERS[i % 10], alpha=0.7, lw=0
+        )
+        for i, own in enumerate(points)
+    ]
+    # Views take turns, so that one with many strong columns does not get every name.
+    ranked = [np.argsort(-np.hypot(*own.T), stable=True)[:top] for own in points]
+    turns = sorted((turn, i, j) for i, order in enumerate(ranked) for turn, j in enumerate(order))
+    named = sorted(((i, j) for _, i, j in turns[:top]), key=lambda at: points[at[0]][at[1], 0])
+    names = []
+    for side, half in ((-1, named[: len(named) // 2]), (1, named[len(named) // 2 :])):
+        half.sort(key=lambda at: points[at[0]][at[1], 1])
+        for (i, j), height in zip(half, np.linspace(-1, 1, len(half) + 2)[1:]):
+            line = {"arrowstyle": "-", "color": f"C{i}", "lw": 0.5, "relpos": (side < 0, 0.5)}
+            style: dict[str, Any] = {
+                "ha": "left" if side > 0 else "right",
+                "va": "center",
+                "size": "x-small",
+            }
+            text, place = canvas.short(layout.labels(i)[j], 32), (1.1 * side, height)
+            names.append(
+                ax.annotate(text, points[i][j], place, arrowprops=line, **style, **AS_TYPED)
+            )
+    ax.set(
+        xlim=(-2.1, 2.1), ylim=(-1.05, 1.05), aspect="equal", xticks=[-1, 0, 1], yticks=[-1, 0, 1]
+    )
+    ax.set(xlabel=f"component {components[0]}", ylabel=f"component {components[1]}")
+    above = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 3, "markerscale": 1.6}
+    legend = canvas.legend(ax, clouds, canvas.view_names(model), **above)
+    return {"ax": ax, "points": clouds, "names": names, "legend": legend}

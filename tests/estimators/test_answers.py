@@ -1,0 +1,173 @@
+"""Imputation, labelled tables, who shares what, and the summary."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LinearRegression
+from sklearn.metrics import r2_score
+
+from benchmarks import messy, real_data
+from benchmarks.simulate import planted
+from subcca import GCCA, IntersectionFilter, Moments, Views
+from tests.checks import assert_rate_at_least, assert_same_scores
+
+
+def regressed(columns, on):
+    return LinearRegression().fit(on, columns).predict(on)
+
+
+@pytest.mark.parametrize("shrinkage", [0, 0.5])
+def test_impute_and_inverse_transform_are_least_squares(estimator, views, shrinkage):
+    views = [view * 7 + 100 for view in views]
+    model = estimator(2, shrinkage=shrinkage).fit(views)
+    scores = model.transform(views)
+    wanted = [views[0], regressed(views[1], np.hstack(scores[::2])), views[2]]
+    assert_same_scores(model.impute([views[0], None, views[2]]), wanted)
+    assert_same_scores(model.inverse_transform(scores), list(map(regressed, views, scores)))
+    assert model.inverse_transform([None, scores[1], None])[0] is None
+    consensus = model.set_params(output="consensus").transform(views)
+    assert_same_scores(
+        [model.inverse_transform(consensus)], [regressed(np.hstack(views), consensus)]
+    )
+
+
+def test_reconstructions_get_their_confounds_back(rng, views):
+    age = rng.random((400, 1))
+    views = [view + 9 * age for view in views]
+    model = GCCA(2).fit(views, confounds=age)
+    scores = model.transform(views, age)
+    wanted = regressed(views[1], np.hstack([scores[0], age]))
+    np.testing.assert_allclose(model.impute([views[0], None, None], age)[1], wanted)
+    wanted = regressed(views[0], np.hstack([scores[0], age]))
+    np.testing.assert_allclose(model.inverse_transform(scores, age)[0], wanted)
+
+
+def test_impute_fills_only_the_holes_and_keeps_the_tables_form(frames):
+    table = pd.concat(frames.values(), axis=1).sample(frac=1, axis=1, random_state=0)
+    model = GCCA(2, views={name: list(f) for name, f in frames.items()}, missing="em")
+    model.set_output(transform="pandas").fit(table)
+    holed = table.copy()
+    holed.loc["s1", list(frames["scan"])] = holed.loc["s2", "gene1"] = np.nan
+    filled = model.impute(holed)
+    pd.testing.assert_frame_equal(filled.where(holed.notna()), holed)
+    assert filled.notna().all(axis=None)
+    wanted = model.impute({"gene": frames["gene"], "lipid": frames["lipid"]})["scan"]
+    np.testing.assert_allclose(filled.loc["s1", list(wanted)], wanted.loc["s1"])
+    assert list(model.inverse_transform(model.transform(table))) == list(table)
+
+
+@pytest.mark.parametrize("shrinkage", [0, 0.5])
+def test_the_tables_follow_their_definitions(estimator, frames, shrinkage):
+    model = estimator(2, shrinkage=shrinkage).fit(frames)
+    gene, lipid, scan = model.transform(frames).values()
+    columns = frames["lipid"]
+    for table, scores in [
+        (model.loadings(), lipid),
+        (model.cross_loadings(), gene + scan),
+        (model.cross_loadings("SCAN"), scan),
+    ]:
+        np.testing.assert_allclose(table.loc["lipid"], np.corrcoef(columns.T, scores.T)[:5, 5:])
+        assert table.loc["lipid"].index.tolist() == list(columns)
+    for table, by in [(model.explained_variance(), [lipid]), (model.redundancy(), [gene, scan])]:
+        fits = [regressed(columns, np.hstack([s[:, :k] for s in by])) for k in (1, 2)]
+        np.testing.assert_allclose(
+            table.loc["lipid"].cumsum(), [r2_score(columns, f) for f in fits]
+        )
+    top = model.top_features(3).query("component == 2 and view == 'lipid'")
+    assert (
+        top["feature"].tolist() == model.loadings().loc["lipid", 2].abs().nlargest(3).index.tolist()
+    )
+
+
+def test_redundancy_of_two_views_is_stewart_and_loves(views):
+    model = GCCA(2).fit(Moments.from_views(views[:2]))
+    wanted = model.explained_variance() * model.canonical_correlations_**2
+    pd.testing.assert_frame_equal(model.redundancy(), wanted)
+
+
+@pytest.mark.parametrize("kind", messy.KINDS)
+def test_sharing_recovers_a_planted_structure_of_four_views(rng, kind):
+    assert_rate_at_least([messy.structure_trial(rng, kind) for _ in range(25)], 0.9)
+
+
+def test_shares_of_variance_are_those_of_the_planted_sources(rng):
+    sources, views = rng.standard_normal((20_000, 2)), list(rng.standard_normal((3, 20_000, 4)))
+    for view in views:
+        view[:, :2] += 2 * sources[:, :1]
+    for view in views[:2]:
+        view[:, 2] += 2 * sources[:, 1]
+    table = GCCA(1).fit(views).sharing(views)
+    first = table[table["view"] == 0]
+    assert first["shared_with"].tolist() == [(1, 2), (1,), ()]
+    assert first["dimensions"].tolist() == [1, 1, 2]
+    np.testing.assert_allclose(first["variance"], [0.45, 0.25, 0.3], atol=0.01)
+    np.testing.assert_allclose(table.groupby("view")["variance"].sum(), 1)
+
+
+@pytest.mark.parametrize(("n", "widths"), [(50, (4, 6)), (60, (3, 5, 8)), (30, (50, 20))])
+def test_the_noise_level_is_what_fits_on_noise_reach(rng, n, widths):
+    maps = [rng.standard_normal((p, p)) for p in widths]
+    fits = [GCCA(2).fit([rng.standard_normal((n, len(a))) @ a for a in maps]) for _ in range(200)]
+    found = np.array([model.canonical_correlations_.max() for model in fits])
+    level = np.median([model.summary().noise for model in fits[:3]])
+    assert_rate_at_least(found <= level, 0.95)
+    assert level < np.quantile(found, 0.95) + 0.03
+
+
+def test_a_summary_tells_signal_from_noise(estimator, frames):
+    model = estimator(3).fit(frames)
+    assert model.summary().verdicts == ("above noise, untested",) * 2 + ("may be noise",)
+    summary = model.summary(frames)
+    assert summary.verdicts == ("real", "real", "may be noise")
+    np.testing.assert_allclose(summary.held_out, [0.8, 0.63, 0], atol=0.12)
+    np.testing.assert_array_equal(summary.pvalues, model.permutation_test(frames).pvalues)
+    assert "do not trust single weights" in str(summary)
+    other = model.summary(Views(frames)[:200])
+    assert other.pvalues is None
+    assert other.certificate.held_out
+
+
+def test_cross_validation_keeps_families_together(rng):
+    twins = [
+        rng.standard_normal((60, 80)).repeat(2, 0) + 0.1 * rng.standard_normal((120, 80))
+        for _ in "xy"
+    ]
+    summary = GCCA(1).fit(twins).summary(twins, groups=np.arange(120) // 2)
+    assert summary.correlations[0] > 0.9
+    assert abs(summary.held_out[0]) < 0.5
+
+
+def test_a_summary_warns_of_partly_shared_and_of_forced_components(rng):
+    views = planted(rng, 2000, (3, 3, 3), (3, 3, 3), seen_by=[(0, 1), (0, 2), (1, 2)])[0]
+    assert "IntersectionFilter finds" in " ".join(GCCA(2).fit(views).summary().notes)
+    forced = IntersectionFilter(pairwise_ranks=2, max_angle=90).fit(views)
+    assert "would look joint whatever" in " ".join(forced.summary().notes)
+
+
+@pytest.mark.filterwarnings("ignore:No direction is shared")
+def test_a_filter_of_rank_zero_has_a_summary_and_empty_tables(rng):
+    noise = list(rng.standard_normal((3, 200, 4)))
+    model = IntersectionFilter(pairwise_ranks=0).fit(noise)
+    assert "No direction is shared" in str(model.summary(noise))
+    assert model.loadings().empty
+    assert model.redundancy().empty
+    assert model.top_features().empty
+
+
+def test_names_in_html_stay_text(views):
+    html = GCCA(1).fit(dict(zip(["<b>", "$x$", "a&b"], views))).summary()._repr_html_()
+    assert "<td>&lt;b&gt;</td>" in html
+    assert "<td>a&amp;b</td>" in html
+    assert "mathjax_ignore" in html
+
+
+@pytest.mark.parametrize("name", ["nutrimouse", "breast_tcga"])
+def test_no_fitted_correlation_of_wide_data_stands_without_its_noise_level(data_folder, name):
+    views = real_data.read(name)
+    model = GCCA(3).fit(views)
+    for summary in (model.summary(), model.summary(views, n_resamples=99)):
+        assert summary.noise > 0.5
+        for value in model.canonical_correlations_:
+            lines = [line for line in str(summary).splitlines() if f"{value:.3f}" in line]
+            assert lines
+            assert all(f"{summary.noise:.3f}" in line for line in lines)

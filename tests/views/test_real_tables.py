@@ -1,0 +1,78 @@
+"""Tables as they come out of real files."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from subcca import GCCA, Views
+from tests.checks import assert_same_scores
+
+MESSES = {
+    "nullable": lambda f: f.convert_dtypes(),
+    "arrow": lambda f: f.convert_dtypes(dtype_backend="pyarrow"),
+    "repeated names": lambda f: f.set_axis(["x"] * f.shape[1], axis=1),
+    "odd names": lambda f: f.set_axis([(1, "a"), 2.5, None, 7, True][: f.shape[1]], axis=1),
+    "an empty column": lambda f: f.assign(empty=np.nan),
+    "an empty column of text": lambda f: f.assign(empty=pd.Series(index=f.index, dtype="string")),
+    "ids in capitals": lambda f: f.rename(index=lambda s: s.upper() + " ")[::-1],
+    "blank lines": lambda f: pd.read_csv(io.StringIO(f.to_csv() + ",,,,,\n" * 2), index_col=0),
+    "numbers as categories": lambda f: f.astype({"lipid0": "category"}),
+}
+
+
+@pytest.mark.parametrize("mess", MESSES)
+@pytest.mark.parametrize("missing", ["error", "drop", "em"])
+def test_a_messy_table_gives_the_clean_ones_result(frames, mess, missing):
+    wanted = GCCA().fit_transform(frames)
+    frames["lipid"] = MESSES[mess](frames["lipid"])
+    model = GCCA(missing=missing).fit(frames)
+    assert_same_scores(model.transform(frames).values(), wanted.values())
+    assert len(model.loadings().loc["lipid"]) == frames["lipid"].shape[1]
+    assert "lipid" in str(model.summary())
+
+
+@pytest.mark.parametrize("form", [lambda f: f, pl.from_pandas])
+def test_a_categorical_column_becomes_indicators(frames, form):
+    scan = frames["scan"]
+    grade = pd.cut(scan.pop("scan0"), [-99, -1, 1, 99], labels=["Low", "Mid", "High"])
+    wanted = GCCA(2).fit_transform(frames | {"scan": scan.join(pd.get_dummies(grade))})["scan"]
+    scan["grade"] = grade
+    model = GCCA(2).fit(frames | {"scan": form(scan)})
+    assert model.loadings().loc["scan"].index[-1] == "grade=mid"
+    np.testing.assert_allclose(model.transform({"scan": form(scan[7:8])})["scan"], wanted[7:8])
+    table = form(pd.concat(frames.values(), axis=1)[7:8].iloc[:, ::-1])
+    np.testing.assert_allclose(model.transform(table)[:, 4:], wanted[7:8])
+    scan["grade"] = grade.cat.rename_categories({"Mid": "Other"})
+    with pytest.raises(
+        ValueError, match="'grade' of view 'scan' has level 'other', which fit never"
+    ):
+        model.transform({"scan": form(scan)})
+
+
+def test_views_of_different_subjects_need_a_join(frames):
+    gene, lipid = frames["gene"][:300], frames["lipid"][100:][::-1].rename(index=str.upper)
+    with pytest.raises(ValueError, match=r"only the first has 's0'.*join='inner'"):
+        Views([gene, lipid])
+    inner, outer = (Views([gene, lipid], join=join) for join in ("inner", "outer"))
+    assert inner.index.tolist() == gene.index[100:].tolist()
+    np.testing.assert_array_equal(inner.blocks[1], frames["lipid"][100:300])
+    assert len(outer) == 400
+    np.testing.assert_array_equal(outer.blocks[1], lipid.reindex(outer.index.str.upper()))
+    assert_same_scores(GCCA(missing="drop").fit(outer).weights_, GCCA().fit(inner).weights_)
+    assert GCCA(missing="em").fit(outer).n_samples_ == 400
+
+
+def test_a_join_that_could_pair_the_wrong_subjects_is_refused(frames):
+    gene, lipid = frames["gene"], frames["lipid"][1:]
+    for other, message in [
+        (lipid.to_numpy(), "view 1 has none"),
+        (lipid.reset_index(drop=True), "only counts its rows"),
+        (lipid.rename(index={"s3": "s4"}), "repeat 's4'"),
+        (lipid.rename(index={"s3": None}), "no id at row position 2"),
+        (lipid.rename(index="x{}".format), "no subject in common"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            Views([gene, other], join="outer")
