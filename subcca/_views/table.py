@@ -32,7 +32,7 @@ class Table:
             if nw.dependencies.is_into_series(data):
                 data = nw.from_native(data, series_only=True).to_frame().to_native()
             if nw.dependencies.is_into_dataframe(data):
-                return cls._from_frame(data)
+                return cls._from_frame(data)._with_split_header(owner)
             data = data.tocsr() if sparse.issparse(data) else _as_array(data, owner)
         if data.ndim == 0:
             raise TypeError(
@@ -63,6 +63,16 @@ class Table:
         numbered = frame.copy(deep=False)
         numbered.columns = positions
         return cls(nw.from_native(numbered, eager_only=True), labels, frame.index)
+
+    def _with_split_header(self, owner: str) -> "Table":
+        """Under decimal commas, a file with semicolons can parse as one column of wrong numbers."""
+        names = self.columns or (getattr(self.index, "name", None),)
+        if len(names) == 1 and isinstance(names[0], str) and {";", "\t"} & set(names[0]):
+            raise ValueError(
+                f"{owner} has the whole header {names[0]!r:.60} as one name. Read the file with "
+                "its own separator and decimal mark, such as sep=';' and decimal=','."
+            )
+        return self
 
     @property
     def width(self) -> int:
@@ -105,7 +115,7 @@ class Table:
         if data.shape[1] == 0:
             raise ValueError(
                 f"{owner} has 0 feature(s) (shape={data.shape}) while a minimum of 1 is required. "
-                "Give it a column or leave it out; if it is from a file, check the separator."
+                "Give it a column, or leave it out."
             )
         if isinstance(data, nw.DataFrame):
             data = self._frame_numbers(owner)

@@ -76,3 +76,18 @@ def test_a_join_that_could_pair_the_wrong_subjects_is_refused(frames):
     ]:
         with pytest.raises(ValueError, match=message):
             Views([gene, other], join="outer")
+
+
+@pytest.mark.parametrize("index_col", [None, 0])
+@pytest.mark.parametrize(
+    ("saved", "message"),
+    [
+        (lambda f: f.to_csv(sep=";", decimal=","), "whole header ';lipid0;.*separator"),
+        (lambda f: f.to_csv(sep="\t"), "whole header.*separator"),
+        (lambda f: "Lipids,,,,,\n" + f.to_csv(), "holds text, such as .*header row"),
+    ],
+)
+def test_a_file_that_was_read_wrongly_names_the_cause(frames, saved, message, index_col):
+    frames["lipid"] = pd.read_csv(io.StringIO(saved(frames["lipid"])), index_col=index_col)
+    with pytest.raises(ValueError, match=f"view 'lipid'.*{message}"):
+        GCCA().fit(frames)
