@@ -39,6 +39,7 @@ SETTINGS = {
     "20% of cells, few rows": Setting(120, (6, 8), cells=0.2),
     "30% of views, filter": Setting(600, (4, 5, 6), whole_views=0.3, estimator=IntersectionFilter),
     "20% of cells, wide": Setting(60, (50, 80), cells=0.2, strength=4),
+    "30% of views, wide": Setting(80, (50, 80), whole_views=0.3, strength=4),
     "all together": Setting(800, (4, 5, 6), 5, 2, True, 0.1, 0.1),
 }
 
@@ -174,7 +175,8 @@ def accuracy(runs, _):
     tall, wide = Setting(1000, (6, 8, 10)), Setting(100, (60, 90), strength=4)
     cases = [(tall, "cells", True, kind) for kind in KINDS]
     cases += [(tall, "cells", False, "gaussian"), (tall, "whole_views", True, "gaussian")]
-    for base, what, *law in (*cases, (wide, "cells", True, "gaussian")):
+    cases += [(wide, what, True, "gaussian") for what in ("cells", "whole_views")]
+    for base, what, *law in cases:
         settings = [base._replace(**{what: share}) for share in (0.05, 0.15, 0.3)]
         angles = np.array([many(accuracy_trial, runs, s, *law).mean(axis=0) for s in settings])
         cells = (" / ".join(f"{a:.2f}" for a in method) for method in angles.T)

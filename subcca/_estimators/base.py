@@ -74,10 +74,8 @@ class LinearEstimator(Reconstruction, Reports, auto_wrap_output_keys=None):  # t
         """
         self._check_parameters()
         views, schema = self._read_for_fit(X)
-        n_rows, extras = (
-            X.n if views is None else len(views),
-            Extras(sample_weight, confounds, groups),
-        )
+        extras = Extras(sample_weight, confounds, groups).beside(views)
+        n_rows = X.n if views is None else len(views)
         with blas_for(sum(min(width, n_rows) for width in schema.layout.widths)):
             study = Study.read(X if views is None else views, self.missing, extras)
             self._fit(study, schema, extras, warn=True)
@@ -114,8 +112,8 @@ class LinearEstimator(Reconstruction, Reports, auto_wrap_output_keys=None):  # t
         if self.missing != "error":
             completers = [Completer.of(factor, moments.effective_n) for factor in moments.factors]
         fitted = {
-            "_pilot": None if is_saturated(moments) or study.filled_because else moments.whitened,
-            "_noise": Noise(moments.effective_n, moments.ranks, whitening.maps),
+            "_pilot": None if is_saturated(moments) or study.low_rank_because else moments.whitened,
+            "_noise": Noise(study.independent_n, moments.ranks, whitening.maps),
             "_structure": components.structure,
             "_adjustment": study.adjustment,
             "_completers": completers,
@@ -149,14 +147,14 @@ class LinearEstimator(Reconstruction, Reports, auto_wrap_output_keys=None):  # t
             inputs.check_split(X.layout, self.views)
             schema = Schema.side_by_side(X.layout)
         else:
-            views, schema = inputs.read_for_fit(X, self.views)
+            views, schema = inputs.read_for_fit(X, self.views, confounds_ok=True)
         inputs.require_several(schema.layout)
         return views, schema
 
     def _saved_state(self) -> dict[str, Any]:
-        if (adjustment := getattr(self, "_adjustment", None)) and adjustment.lone_level:
+        if self._adjustment and self._adjustment.holds_a_row:
             raise ValueError(
-                f"Only one subject has {adjustment.lone_level}, so its effect is that subject's "
+                "Only one subject has some level of the confounds, so its effect is that subject's "
                 "row, and a saved model holds no rows. Merge the level with another, and fit again."
             )
         return super()._saved_state()
@@ -223,12 +221,14 @@ def _remarks(study: Study, extras: Extras) -> Iterator[str]:
     if study.dropped:
         yield f"{study.dropped:,} rows were left out, as incomplete or of weight 0."
     if study.adjustment:
-        yield f"The confounds were regressed out, and took {study.spent} degrees of freedom."
+        yield f"The confounds were regressed out, and took {study.spent} of the degrees of freedom."
     if study.missing_share:
         how = "and EM used every row"
-        if study.filled_because:
-            how = f"and were filled within each view: {study.filled_because}"
+        if study.low_rank_because:
+            how = f"and were filled from a low-rank model: {study.low_rank_because}"
         yield f"{study.missing_share:.1%} of the cells were missing, {how}."
+    if study.families is not None:
+        yield "The noise level allows for the groups at their worst, with alike rows in each."
     if study.moments.worth is not None:
         yield (
             f"The rows are worth {study.moments.worth:,.0f} plain ones"

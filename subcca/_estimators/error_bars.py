@@ -44,6 +44,7 @@ class ErrorBars(LinearScores, auto_wrap_output_keys=None):  # type: ignore[call-
     shrinkage_: Array
     canonical_correlations_: Array
     n_samples_: int
+    effective_n_: float
     _missing: str
     _noise: Noise
     _target: Target
@@ -228,10 +229,10 @@ class ErrorBars(LinearScores, auto_wrap_output_keys=None):  # type: ignore[call-
                 f"{extras.given[0]} describes the pilot's rows. Pass those too, as X=."
             )
         if self._pilot is None:
-            return no_plan(self._target, goal, too_few_rows(self._noise.n))
+            return no_plan(self._target, goal, too_few_rows(self.effective_n_))
         with blas_for(len(self._pilot)):
             moments = whitened_moments(self._pilot, self._noise.ranks, self.n_samples_)
-            study = Study(replace(moments, worth=self._noise.n))
+            study = Study(replace(moments, worth=self.effective_n_))
             return plan_from_pilot(
                 self._target, Evidence(study, parameters.seed(random_state)), goal
             )
@@ -240,7 +241,7 @@ class ErrorBars(LinearScores, auto_wrap_output_keys=None):  # type: ignore[call-
     def _given(self, X: Any, extras: Extras, random_state: Any) -> Iterator[Data]:
         """Read rows or moments, and hold BLAS's threads while they are worked on."""
         self._require_fitted()
-        self._require_as_fitted(extras)
+        self._require_as_fitted(extras := extras.beside(X))
         seed, layout = parameters.seed(random_state), self._schema.layout
         rows: Views | Moments
         if isinstance(X, Moments):

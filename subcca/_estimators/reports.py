@@ -42,8 +42,7 @@ class Reports(Tables, auto_wrap_output_keys=None):  # type: ignore[call-arg]
         """Ranks, shrinkage, and each correlation beside what noise would give.
 
         With the fitted rows as X, it adds cross-validated correlations, p-values and the
-        certificate; with other rows, their correlations and certificate. The parameters are those
-        of ``certify``.
+        certificate. The parameters are those of ``certify``.
         """
         self._require_fitted()
         extras, fitted = Extras(sample_weight, confounds, groups), self.canonical_correlations_
@@ -54,11 +53,12 @@ class Reports(Tables, auto_wrap_output_keys=None):  # type: ignore[call-arg]
             options |= extras._asdict() | {"random_state": random_state}
             certificate = self.certify(X, **options)
             if certificate.held_out:
-                scores = self._own_scores(self._adjusted(views, self._design(confounds, views)))
-                held_out = mean_over_pairs(self._correlations(views, scores, sample_weight))
-            else:
-                pvalues = self.permutation_test(X, **options).pvalues
-                held_out = self._cross_validated(Cases.read(views, self._missing, extras))
+                raise ValueError(
+                    "These are not quite the rows, weights and confounds that the model was fitted "
+                    "on. Pass those, or fit on these. score and certify take other rows."
+                )
+            pvalues = self.permutation_test(X, **options).pvalues
+            held_out = self._cross_validated(Cases.read(views, self._missing, extras.beside(X)))
         elif extras.given:
             raise ValueError(f"{extras.given[0]} describes rows. Pass those too, as X.")
         noise = self._noise.ceiling(len(fitted))
@@ -85,14 +85,16 @@ class Reports(Tables, auto_wrap_output_keys=None):  # type: ignore[call-arg]
         units = np.arange(n) if cases.families is None else cases.families
         folds = (np.random.default_rng(0).permutation(units.max() + 1) % _FOLDS)[units]
         twin, scores = clone(self).set_params(n_components=k), np.empty((len(self.means_), n, k))
-        for fold in range(min(_FOLDS, n) * bool(k)):
-            test = cases[np.flatnonzero(folds == fold)]
-            try:
-                twin._fit(Study.of(cases[np.flatnonzero(folds != fold)]), self._schema, Extras())
-            except ValueError:  # what is left of the rows cannot give k components
-                return np.full(k, np.nan)
-            scores[:, folds == fold] = twin._own_scores(twin._adjusted(test.views, test.design))
-        return mean_over_pairs(correlations(list(scores), cases.weights, centre=False))
+        try:
+            for fold in range(min(_FOLDS, n) * bool(k)):
+                train, test = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+                twin._fit(Study.of(cases[train]), self._schema, Extras())
+                unseen = cases[test]
+                scores[:, test] = twin._own_scores(twin._adjusted(unseen.views, unseen.design))
+                scores[:, test[~cases.adjustable(train)[test]]] = np.nan
+            return mean_over_pairs(correlations(list(scores), cases.weights, centre=False))
+        except ValueError:  # what is left of the rows cannot give k components
+            return np.full(k, np.nan)
 
     def _title(self) -> str:
         name = type(self).__name__
@@ -145,8 +147,8 @@ class Reports(Tables, auto_wrap_output_keys=None):  # type: ignore[call-arg]
             return
         if len(fitted) and held_out is not None:
             if np.isnan(held_out).any():
-                yield "The rows are too few to cross-validate this many components."
-            elif not certificate.held_out:
+                yield "No cross-validation: a fold has too few rows, or all of a confound's level."
+            else:
                 yield (
                     f"Quote the held-out correlations, from {_FOLDS}-fold cross-validation. 'Real' "
                     f"means a p-value of at most {_LEVEL}, adjusted for the number of components."

@@ -17,8 +17,8 @@ from subcca._views.table import dense
 
 _WHY = {
     "confounds": (
-        "so these rows must be adjusted too. Pass confounds=. For a pipeline or cross-validation "
-        "to pass them on, call sklearn.set_config(enable_metadata_routing=True)."
+        "so these rows must be adjusted too. Pass confounds=. In a pipeline or cross-validation, "
+        "give them with the rows, as Views(..., confounds=...)."
     ),
     "sample_weight": "so its error bars need them too. Pass sample_weight=; 1 weighs rows alike.",
     "groups": "so its error bars need them too. Pass groups=; unrelated rows each have their own.",
@@ -64,11 +64,12 @@ class LinearScores(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore
             raise ValueError("The model was fitted without confounds. Pass them to fit too.")
 
     def _design(self, confounds: Any, views: Views) -> Array | None:
-        self._require_as_fitted(Extras(confounds=confounds), ("confounds",))
+        extras = Extras(confounds=confounds).beside(views)
+        self._require_as_fitted(extras, ("confounds",))
         if self._adjustment is None:
             return None
         optional = holes.blank_rows(views) | (self._completers is not None)
-        return self._adjustment.design(confounds, views, optional)
+        return self._adjustment.design(extras.confounds, views, optional)
 
     def _adjusted(self, views: Views, design: Array | None) -> Views:
         if self._adjustment is None or design is None:

@@ -25,7 +25,7 @@ class Summary:
     noise : float
         The fitted correlation that unrelated Gaussian views of this size pass once in 20 times.
     held_out : array of shape (n_components,) or None
-        The correlations across five folds of the fitted rows, or on other rows if those were given.
+        The correlations of out-of-fold scores, in five folds of the fitted rows.
     pvalues : array of shape (n_components,) or None
     certificate : Certificate or None
     verdicts : tuple of str

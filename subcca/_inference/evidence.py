@@ -33,10 +33,10 @@ class Evidence:
 
     @cached_property
     def filled(self) -> "Evidence | None":
-        """Beside EM's groups, rows whose holes are filled from their own view.
+        """Rows whose holes are filled from their own view, so that no correlation is invented.
 
         Their flips test a first component exactly, whatever the tails. Filling can blur one
-        component into several, so any later one must convince EM's groups too.
+        component into several, so any later one must convince EM's groups too, if there are any.
         """
         if self.study.filled is None:
             return None

@@ -70,10 +70,8 @@ def stepwise_test(
         null = "no view shares k dimensions with the others"
     rounds = [(whitening, evidence, 0)]
     if filled := evidence.filled:
-        rounds = [
-            (whiten(filled.moments, whitening.shrinkage), filled, 0),
-            (whitening, evidence, 1),
-        ]
+        rounds = [(whiten(filled.moments, whitening.shrinkage), filled, 0)]
+        rounds += [(whitening, evidence, 1)] if evidence.study.regroup else []
     outcomes: list[list[Outcome]] = [[] for _ in range(k)]
     draws.bar.total = sum(max(k - first, 0) for *_, first in rounds) * len(sets)
     for (metric, rows, first), members in product(rounds, sets):

@@ -57,7 +57,9 @@ class _Test(Comparison):
                 _Test(whitening, filled, self.view, self.others).count(level, known), ceiling
             )
             known = max(known, 1)
-            return most if most <= known else min(most, self._count_unshrunk(level, known))
+            if most <= known or not self.evidence.study.regroup:
+                return most
+            return min(most, self._count_unshrunk(level, known))
         # Groups are the only real rows that moments have, and they suit plain CCA alone.
         only_groups = self.evidence.views is None and self.evidence.has_groups
         if self.needs_shrinkage(CROWDED_ROWS if only_groups else AMPLE_ROWS):

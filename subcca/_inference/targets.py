@@ -64,8 +64,8 @@ def obstacle(target: Target, evidence: Evidence) -> str:
     n, ranks = evidence.moments.effective_n, evidence.moments.ranks
     if is_saturated(evidence.moments):
         return too_few_rows(n)
-    if evidence.study.filled_because:
-        return evidence.study.filled_because
+    if evidence.study.low_rank_because:
+        return evidence.study.low_rank_because
     return "" if min(ranks) and target.fits_in(ranks) else "these rows vary in too few dimensions"
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from subcca._runtime.kernels import Array
 from subcca._views import holes
@@ -26,6 +27,14 @@ class Extras(NamedTuple):
     def given(self) -> tuple[str, ...]:
         return tuple(name for name, value in zip(self._fields, self) if value is not None)
 
+    def beside(self, rows: object) -> "Extras":
+        """With any confounds that the rows carry."""
+        if not isinstance(rows, Views) or rows.confounds is None:
+            return self
+        if self.confounds is not None and self.confounds is not rows.confounds:
+            raise ValueError("These Views carry their confounds already. Leave confounds= out.")
+        return self._replace(confounds=rows.confounds)
+
 
 @dataclass(frozen=True)
 class Cases:
@@ -36,7 +45,6 @@ class Cases:
     design: Array | None = None
     families: Array | None = None
     encoding: Encoding | None = None
-    lone_level: str = ""  # a level of a confound that only one row has
 
     @classmethod
     def read(cls, views: Views, missing: str, extras: Extras) -> "Cases":
@@ -58,12 +66,21 @@ class Cases:
         confounds.require_complete(used)
         encoding = Encoding.learn(confounds)
         design = encoding.design(confounds)
-        return cls(kept, weights, design, families, encoding, confounds.lone_level())
+        return cls(kept, weights, design, families, encoding)
 
     def __getitem__(self, rows: Array) -> "Cases":
         """Some of the rows, as if they were unrelated."""
         weights, design = (None if x is None else x[rows] for x in (self.weights, self.design))
         return Cases(self.views[rows], weights, design, None, self.encoding)
+
+    def adjustable(self, fitted: Array) -> Array:
+        """Mark the rows whose confounds' effects the ``fitted`` rows determine."""
+        if self.design is None:
+            return np.ones(len(self.views), bool)
+        centred = self.design - self.design[fitted].mean(axis=0)
+        centred /= np.abs(centred).max(axis=0) + 1e-300
+        seen = linalg.orth(centred[fitted].T, 1e-8)
+        return np.asarray(np.abs(centred - centred @ seen @ seen.T).max(axis=1) < 1e-5)
 
 
 def _incomplete(views: Views, confounds: Confounds | None) -> Array:

@@ -1,4 +1,4 @@
-"""Fill a view's holes from the same row of the same view, so that no correlation is invented."""
+"""Fill a table's holes by their conditional means, given the rest of their row."""
 
 from dataclasses import dataclass
 
@@ -54,7 +54,8 @@ class Completer:
 
 @kernel
 def _fill(rows: Array, shape: Array) -> None:
-    for row in rows:
+    for i in range(len(rows)):
+        row = rows[i]
         holes = np.flatnonzero(np.isnan(row))
         for j in holes:
             row[j] = 0.0

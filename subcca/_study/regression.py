@@ -37,6 +37,10 @@ class Regression:
         """The degrees of freedom that the confounds take."""
         return self.basis.shape[1] - 1
 
+    @property
+    def fits_a_row(self) -> bool:
+        return bool(np.einsum("ij,ij->i", self.basis, self.basis).max() > 1 - 1e-6)
+
     def coefficients(self, coordinates: Array) -> tuple[Array, Array]:
         """The means and the design's effects, from coordinates in ``basis``."""
         found = self._solver @ coordinates
@@ -83,7 +87,7 @@ class Adjustment:
     encoding: Encoding
     centre: Array
     effects: list[Array]
-    lone_level: str
+    holds_a_row: bool  # whether some effect is that of one subject alone
 
     def design(self, given: Any, views: Views, optional: Array) -> Array:
         """NaN in any ``optional`` row whose confounds are missing."""

@@ -21,7 +21,7 @@ from subcca._views.layout import spans
 from subcca._views.table import dense
 
 FEWEST_ROWS = 3
-# Joint EM needs this many complete rows' worth for each column, and a step within this budget.
+# Full EM needs this many complete rows' worth for each column, and a step within this budget.
 _EM_ROWS, _EM_OPERATIONS = 3, 4e9
 
 
@@ -35,11 +35,17 @@ class Study:
     count: float | None = None  # the rows that whole-number weights stand for
     adjustment: Adjustment | None = None
     regroup: Callable[[Array], Array] | None = None  # from labels to groups, in place of rows
-    filled: Callable[[], "Study"] | None = None  # beside those: each view filled from itself
+    filled: Callable[[], "Study"] | None = None  # for tests: each view filled from itself
     missing_share: float = 0.0
-    filled_because: str = ""  # why holes were filled within each view, and not by joint EM
+    low_rank_because: str = ""  # why holes were filled from a low-rank model, and not by full EM
     converged: bool = True
     dropped: int = 0
+
+    @property
+    def independent_n(self) -> float:
+        """What the rows are worth if those of each family are alike."""
+        sizes = np.ones(1) if self.families is None else np.bincount(self.families)
+        return float(self.moments.effective_n * sizes.sum() / (sizes @ sizes))
 
     @classmethod
     def read(cls, rows: Views | Moments, missing: str, extras: Extras) -> "Study":
@@ -79,7 +85,9 @@ class Study:
             )
         adjustment = None
         if cases.encoding is not None:
-            adjustment = Adjustment(cases.encoding, regression.centre, effects, cases.lone_level)
+            adjustment = Adjustment(
+                cases.encoding, regression.centre, effects, regression.fits_a_row
+            )
         return replace(
             study,
             moments=replace(study.moments, worth=effective),
@@ -129,35 +137,37 @@ def _of_incomplete(
         )
     by_column = weights @ ~gone / weights.sum()
     share = float(min(overlap[i, j], by_column.min()))
-    if reason := _against_joint_em(gone, worth * share - regression.spent):
+    if reason := _against_full_em(gone, worth * share - regression.spent):
         if by_column.min() < overlap[i, j] / 2:
             names = [layout.column(v, c) for v, p in enumerate(layout.widths) for c in range(p)]
             reason += f" (the emptiest is {names[by_column.argmin()]})"
-        study, effects = _filled(views, regression)
-        study, share = replace(study, filled_because=reason), float(overlap[i, j])
+        rows = completed(table, regression)
+        jointly = views.with_blocks([rows[:, span] for span in spans(layout.widths)])
+        study, effects = _of_complete(jointly, regression, epsilons_of(views))
+        study, share = replace(study, low_rank_because=reason), float(overlap[i, j])
     else:
         likelihood = Likelihood(table, regression, layout, share)
         moments, effects = likelihood.estimates()
         study = Study(
             replace(moments, layout=layout),
             regroup=partial(likelihood.groups, moments),
-            filled=lambda: _filled(views, regression)[0],
             converged=likelihood.converged,
         )
-    return replace(study, missing_share=float(gone.mean())), effects, share
+    filled = partial(_filled, views, regression)
+    return replace(study, filled=filled, missing_share=float(gone.mean())), effects, share
 
 
-def _filled(views: Views, regression: Regression) -> tuple[Study, list[Array]]:
+def _filled(views: Views, regression: Regression) -> Study:
     blocks = [completed(dense(block).astype(np.float64), regression) for block in views.blocks]
-    return _of_complete(views.with_blocks(blocks), regression, epsilons_of(views))
+    return _of_complete(views.with_blocks(blocks), regression, epsilons_of(views))[0]
 
 
-def _against_joint_em(gone: Array, worth: float) -> str:
+def _against_full_em(gone: Array, worth: float) -> str:
     width = gone.shape[1]
     if worth < _EM_ROWS * width:
-        return f"{width} columns with these holes need more rows to be estimated jointly"
+        return f"{width} columns with these holes need more rows for a full covariance"
     _, patterns = np.unique(gone @ np.random.default_rng(0).random(width), return_index=True)
     operations = np.sum(gone[patterns].sum(axis=1) ** 3.0)
     if operations > _EM_OPERATIONS or not groups.affordable(width):
-        return f"{width} columns with these holes are too many to be estimated jointly"
+        return f"{width} columns with these holes are too many for a full covariance"
     return ""

@@ -1,16 +1,18 @@
 """Arguments with an entry for each row of X, and the simplest of them: ``sample_weight``."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from subcca._runtime.kernels import Array
-from subcca._views.container import Views
 from subcca._views.rows import index_order
 from subcca._views.table import Table
 
+if TYPE_CHECKING:
+    from subcca._views.container import Views
 
-def row_order(name: str, given: Any, length: int, views: Views) -> Array | slice:
+
+def row_order(name: str, given: Any, length: int, views: "Views") -> Array | slice:
     """Where each row of the views is: by pandas index if both have one, or else by position."""
     index = getattr(given, "index", None)
     if views.index is not None and hasattr(index, "equals") and not views.index.equals(index):
@@ -22,7 +24,7 @@ def row_order(name: str, given: Any, length: int, views: Views) -> Array | slice
     return slice(None)
 
 
-def one_column(name: str, given: Any, values: Array, views: Views) -> Array:
+def one_column(name: str, given: Any, values: Array, views: "Views") -> Array:
     if values.ndim == 0 or values.size != len(values):
         raise ValueError(
             f"{name} has shape {values.shape}, and X has {len(views)} rows. Give one value a row."
@@ -33,7 +35,7 @@ def one_column(name: str, given: Any, values: Array, views: Views) -> Array:
     return np.where(order < 0, np.nan, values.ravel()[order].astype(object))
 
 
-def read_weights(sample_weight: Any, views: Views, used: Array) -> Array:
+def read_weights(sample_weight: Any, views: "Views", used: Array) -> Array:
     """The weights of the ``used`` rows. The others may lack one."""
     if np.ndim(sample_weight := _readable(sample_weight)) == 0:
         sample_weight = np.full(len(views), sample_weight)

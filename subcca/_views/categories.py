@@ -1,5 +1,6 @@
 """Columns of labels, and how to tell them from numbers that were read as text."""
 
+import re
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from subcca._runtime.kernels import Array
-from subcca._views.layout import fold
+from subcca._views.layout import fold, some
 
 MOST_LEVELS = 2000
 # More whole numbers than this in a column of text are measurements, and not codes.
 _MOST_CODES = 12
+_DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}")
 _NO_LABEL = ("", "nan", "<na>", "nat")
 
 
@@ -44,17 +46,59 @@ def sources(labels: Iterable[Hashable]) -> list[Hashable]:
     return found
 
 
-def keys(cells: Iterable[Any]) -> Array:
-    """Labels as text, without letter case, outer spaces or a ".0"; "" where one is missing."""
+def spellings(cells: Iterable[Any]) -> Array:
+    """Labels as text, without outer spaces or a ".0"; "" where one is missing."""
     cells = list(cells)
-    spelled = {cell: _key(cell) for cell in set(cells)}
+    spelled = {cell: _spelling(cell) for cell in set(cells)}
     return np.array([spelled[cell] for cell in cells], dtype=str)
 
 
-def _key(cell: Any) -> str:
+def keys(cells: Iterable[Any]) -> Array:
+    """Their spellings, without letter case."""
+    return np.strings.lower(spellings(cells))
+
+
+def _spelling(cell: Any) -> str:
     whole = isinstance(cell, float | np.floating) and float(cell).is_integer()
-    key = "" if cell is None else fold(int(cell) if whole else cell)
-    return "" if key in _NO_LABEL else key
+    text = "" if cell is None else str(int(cell) if whole else cell).strip()
+    return "" if text.lower() in _NO_LABEL else text
+
+
+def as_fitted(labels: Sequence[str], levels: Sequence[str], where: str) -> list[str]:
+    """Each label's level: as written, or else the only one that differs in letter case alone."""
+    loose: dict[str, list[str]] = {}
+    for level in levels:
+        loose.setdefault(fold(level), []).append(level)
+    known = {"", *levels}
+    found = [[label] if label in known else loose.get(fold(label), []) for label in labels]
+    if unseen := [label for label, hits in zip(labels, found) if len(hits) != 1]:
+        raise ValueError(
+            f"{where} has level {some(unseen)}, which fit never saw. Fit saw {some(levels)}. "
+            "Merge rare levels, or split the rows so that the fitted ones have every level."
+        )
+    return [hits[0] for hits in found]
+
+
+def check_text(levels: Sequence[str], where: str) -> None:
+    """Refuse text that may not be labels, or whose levels are in doubt."""
+    remedy = "If they are labels, give the column a categorical type."
+    if example := misread_number(levels, codes_ok=False):
+        raise ValueError(
+            f"{where} holds numbers as text, such as {example!r}. Check the decimal mark and the "
+            f"code for missing values that the file was read with. {remedy}"
+        )
+    if len(levels) > _MOST_CODES and all(map(_DATE.match, levels)):
+        raise ValueError(
+            f"{where} holds dates as text, such as {levels[0]!r}. Read them with parse_dates. "
+            f"{remedy}"
+        )
+    first: dict[str, str] = {}
+    for level in levels:
+        if first.setdefault(fold(level), level) != level:
+            raise ValueError(
+                f"{where} has {first[fold(level)]!r} and {level!r}, which differ only in letter "
+                "case. Spell them alike or, if both are meant, give the column a categorical type."
+            )
 
 
 def indicators(labels: Array, levels: Sequence[str]) -> Array:

@@ -3,7 +3,7 @@
 import datetime
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
@@ -12,15 +12,17 @@ from subcca._runtime.kernels import Array
 from subcca._runtime.memory import require_memory
 from subcca._views import categories
 from subcca._views.alongside import row_order
-from subcca._views.container import Views
-from subcca._views.layout import Labels, locate, some
+from subcca._views.layout import Labels, locate
 from subcca._views.table import Table, cells_of, is_categorical
+
+if TYPE_CHECKING:
+    from subcca._views.container import Views
 
 
 class Column(NamedTuple):
-    values: Array  # numbers, or the keys of labels
+    values: Array  # numbers, or the spellings of labels
     declared: bool = False  # whether its type says that it is categorical
-    spellings: dict[str, str] | None = None  # how each key was first written
+    dated: bool = False
 
     @property
     def is_text(self) -> bool:
@@ -39,7 +41,9 @@ class Confounds:
     columns: list[Column]
 
     @classmethod
-    def read(cls, given: Any, views: Views, name: str = "confounds") -> "Confounds":
+    def read(cls, given: Any, views: "Views", name: str = "confounds") -> "Confounds":
+        if isinstance(given, Confounds):
+            return given
         if isinstance(given, Mapping):
             parts = [cls.read(column, views, name).columns for column in given.values()]
             if not parts or any(len(part) != 1 for part in parts):
@@ -69,15 +73,6 @@ class Confounds:
     def where(self, j: int) -> str:
         return f"column {self.names[j] if self.names else j!r} of confounds"
 
-    def lone_level(self) -> str:
-        """Name a level that only one row has, if there is one."""
-        for j, column in enumerate(self.columns):
-            if column.is_text:
-                levels, counts = np.unique(column.values, return_counts=True)
-                if counts.min() == 1:
-                    return f"level {str(levels[counts.argmin()])!r} in {self.where(j)}"
-        return ""
-
     def require_complete(self, positions: Array) -> None:
         for j, column in enumerate(self.columns):
             if (missing := column.missing).any():
@@ -94,6 +89,7 @@ class Encoding:
 
     names: Labels | None
     levels: list[list[str] | None]
+    dated: list[bool]
 
     @classmethod
     def learn(cls, confounds: Confounds) -> "Encoding":
@@ -103,41 +99,35 @@ class Encoding:
                 found.append(None)
                 continue
             found.append(levels := np.unique(column.values).tolist())
-            if example := categories.misread_number(levels, codes_ok=column.declared):
-                raise ValueError(
-                    f"{confounds.where(j)} holds numbers as text, such as {example!r}. Check the "
-                    "decimal mark and the code for missing values that the file was read with. "
-                    "If they are whole-number labels, give the column a categorical type."
-                )
+            if not column.declared:
+                categories.check_text(levels, confounds.where(j))
             categories.check_levels(levels, len(column.values), confounds.where(j))
-        return cls(confounds.names, found)
+        return cls(confounds.names, found, [column.dated for column in confounds.columns])
 
     def design(self, confounds: Confounds) -> Array:
         """Numbers as they are, and an indicator for each level. A missing value gives NaN."""
         width, parts = sum(len(levels or "1") for levels in self.levels), []
         require_memory(4 * width * len(confounds.incomplete), "The confounds", "Merge some levels.")
-        for j, levels in zip(self._places(confounds), self.levels):
+        for j, levels, dated in zip(self._places(confounds), self.levels, self.dated):
             column = confounds.columns[j]
             if levels is None:
-                if column.is_text:
+                if column.is_text or (column.dated != dated and not column.missing.all()):
+                    kind = "dates or durations" if dated else "numbers"
                     raise ValueError(
-                        f"{confounds.where(j)} holds labels, such as {str(column.values[0])!r}, "
-                        "but held numbers in fit. Convert it to numbers."
+                        f"{confounds.where(j)} held {kind} in fit. Convert it to {kind}."
                     )
                 parts.append(np.where(column.missing, np.nan, column.values)[:, None])
                 continue
-            labels = column.values if column.is_text else categories.keys(column.values.tolist())
-            if unseen := np.setdiff1d(labels, ["", *levels]).tolist():
-                raise ValueError(
-                    f"{confounds.where(j)} has level {some(unseen)}, which fit never saw, so its "
-                    f"effect is unknown. Fit saw {some(levels)}. Merge rare levels, or split the "
-                    "rows so that the fitted ones have every level."
-                )
-            parts.append(categories.indicators(labels, levels))
+            labels = (
+                column.values if column.is_text else categories.spellings(column.values.tolist())
+            )
+            distinct, places = np.unique(labels, return_inverse=True)
+            fitted = categories.as_fitted(distinct.tolist(), levels, confounds.where(j))
+            parts.append(categories.indicators(np.array(fitted, dtype=str), levels)[places])
         return np.hstack(parts)
 
     def _places(self, confounds: Confounds) -> list[int]:
-        if self.names and confounds.names and len(self.names) + len(confounds.names) > 2:
+        if self.names and confounds.names and (0,) not in (self.names, confounds.names):
             return locate(self.names, confounds.names, "confounds", "column")
         if len(confounds.columns) != len(self.levels):
             raise ValueError(
@@ -161,11 +151,12 @@ def _column(table: Table) -> Column:
     if cells.dtype.kind in "mM":
         cells = cells.astype(f"{cells.dtype.kind}8[us]")
     items: list[Hashable] = cells.tolist()
-    labels = categories.keys(items)
+    labels = categories.spellings(items)
     if declared or any(isinstance(item, str | bytes) for item in items):
-        distinct, first = np.unique(labels, return_index=True)
-        return Column(labels, declared, {k: str(items[at]) for k, at in zip(distinct, first)})
-    return Column(np.array([_number(x) if key else np.nan for x, key in zip(items, labels)]))
+        return Column(labels, declared)
+    numbers = np.array([_number(item) if label else np.nan for item, label in zip(items, labels)])
+    dated = any(isinstance(item, datetime.date | datetime.timedelta) for item in items)
+    return Column(numbers, dated=dated)
 
 
 def _number(cell: Any) -> float:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from subcca._runtime.kernels import Array
-from subcca._views.categories import Level
+from subcca._views.categories import Level, as_fitted
+from subcca._views.confounds import Confounds
 from subcca._views.layout import SPLIT_BY_VIEW, Labels, Layout, fold, locate, some
 from subcca._views.rows import align_rows
 from subcca._views.table import Block, Table, dense, take_columns
@@ -25,6 +26,8 @@ class Views:
     join : {"inner", "outer"}, optional
         For pandas views of different subjects: keep those in every view, or those in any. By
         default they are refused.
+    confounds : table, dict of columns or one column, optional
+        As in ``fit``. They then go wherever these rows go, without metadata routing.
 
     Attributes
     ----------
@@ -39,13 +42,19 @@ class Views:
     blocks: list[Block]
     layout: Layout
     index: Any
+    confounds: Confounds | None = None
 
-    def __init__(self, views: Any, *, join: str | None = None) -> None:
+    def __init__(self, views: Any, *, join: str | None = None, confounds: Any = None) -> None:
         if join not in (None, "inner", "outer"):
             raise ValueError(f"join must be None, 'inner' or 'outer'; got {join!r}.")
         if isinstance(views, Views):
             vars(self).update(vars(views))
-            return
+        else:
+            self._align(views, join)
+        if confounds is not None:
+            self.confounds = Confounds.read(confounds, self)
+
+    def _align(self, views: Any, join: str | None) -> None:
         if not isinstance(views, Mapping | list | tuple):
             raise TypeError(
                 f"Expected a list or dict of views, not {type(views).__name__}. "
@@ -84,7 +93,11 @@ class Views:
         if isinstance(rows, int | np.integer):
             rows = [rows]
         blocks = [None if block is None else block[rows] for block in self.blocks]
-        return _assemble(blocks, self.layout, None if self.index is None else self.index[rows])
+        found = self.with_blocks(blocks)
+        found.index, found.confounds = (
+            x if x is None else x[rows] for x in (self.index, self.confounds)
+        )
+        return found
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -102,11 +115,15 @@ class Views:
             None if i is None else self._arranged_block(i, layout, view)
             for view, i in enumerate(self._view_order(layout))
         ]
-        return _assemble(blocks, layout, self.index)
+        found = self.with_blocks(blocks)
+        found.layout = layout
+        return found
 
     def with_blocks(self, blocks: list[Block]) -> "Views":
         """Other numbers for the same rows and columns."""
-        return _assemble(blocks, self.layout, self.index)
+        found = Views.__new__(Views)
+        found.__dict__ = vars(self) | {"blocks": blocks}
+        return found
 
     def _view_order(self, layout: Layout) -> list[int | None]:
         if layout.shares_names(self.layout):
@@ -147,11 +164,12 @@ def _with_levels(block: Block, present: Labels, wanted: Labels, view: str) -> tu
     absent = []
     for column, levels in need.items():
         if column in have:
-            if unseen := [v for v in have[column] if v not in levels]:
-                raise ValueError(
-                    f"column {column!r} of {view} has level {some(unseen)}, which fit never saw. "
-                    f"Fit saw {some(list(levels))}. Merge rare levels, or leave those rows out."
+            have[column] = dict(
+                zip(
+                    as_fitted(list(have[column]), list(levels), f"column {column!r} of {view}"),
+                    have[column].values(),
                 )
+            )
             like = present.index(next(iter(have[column].values())))
         elif column in (folded := [fold(label) for label in present]):
             like = folded.index(column)
@@ -172,9 +190,3 @@ def _levels_by_column(labels: Labels) -> dict[str, dict[str, Level]]:
         if isinstance(label, Level):
             found.setdefault(fold(label.column), {})[label.value] = label
     return found
-
-
-def _assemble(blocks: list[Block], layout: Layout, index: Any) -> Views:
-    views = Views.__new__(Views)
-    views.blocks, views.layout, views.index = blocks, layout, index
-    return views

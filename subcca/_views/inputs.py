@@ -53,10 +53,14 @@ class Schema:
         return _cut(table, positions, self.layout.named).arranged_as(self.layout)
 
 
-def read_for_fit(X: Any, split: Split) -> tuple[Views, Schema]:
+def read_for_fit(X: Any, split: Split, confounds_ok: bool = False) -> tuple[Views, Schema]:
     """Read the rows to fit, and remember how to read later ones."""
     if not is_one_table(X):
         views = Views(X)
+        if views.confounds is not None and not confounds_ok:
+            raise ValueError(
+                "Only GCCA and IntersectionFilter can adjust for these views' confounds."
+            )
         schema = Schema.side_by_side(views.layout)
         check_split(views.layout, split)
     elif split is None:

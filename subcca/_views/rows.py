@@ -50,7 +50,8 @@ def align_rows(
 
 
 def _joined(indexes: list[Any], join: str) -> Any:
-    index, *others = indexes
+    """An outer join follows the longest index, as arrays that cover every subject would."""
+    index, *others = sorted(indexes, key=len, reverse=True) if join == "outer" else indexes
     for other in others:
         if join == "inner":
             index = index[_places(index, other) >= 0]

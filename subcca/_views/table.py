@@ -1,7 +1,7 @@
 """One array, sparse matrix or frame, and how it becomes a block of numbers."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import narwhals as nw
@@ -29,6 +29,12 @@ class Table:
         if isinstance(data, Table):
             return data
         if type(data) is not np.ndarray:
+            if type(data).__name__ in ("Categorical", "CategoricalIndex"):
+                import pandas  # NumPy would take numbered categories for numbers
+
+                return replace(
+                    cls._from_frame(pandas.DataFrame({0: data})), columns=None, index=None
+                )
             if nw.dependencies.is_into_series(data):
                 data = nw.from_native(data, series_only=True).to_frame().to_native()
             if nw.dependencies.is_into_dataframe(data):
@@ -97,8 +103,8 @@ class Table:
         if not is_categorical(series) or not any(
             isinstance(cell, str) for cell in cells_of(series)
         ):
-            return Table(self.numbers(owner), self.columns)
-        found, where = categories.keys(cells_of(series)), f"column {label!r} of {owner}"
+            return Table(self.numbers(owner), self.columns or (0,))
+        found, where = categories.spellings(cells_of(series)), f"column {label!r} of {owner}"
         levels = np.setdiff1d(found, [""]).tolist()
         if example := categories.misread_number(levels, codes_ok=True):
             raise ValueError(

@@ -9,6 +9,7 @@ from matplotlib.legend import Legend
 
 from subcca._estimators import parameters
 from subcca._estimators.base import LinearEstimator
+from subcca._inference.intervals import Intervals
 
 Artists: TypeAlias = dict[str, Any]
 
@@ -42,15 +43,38 @@ def column(component: Any, count: int) -> int:
     return int(component) - 1
 
 
-def short(name: Hashable, most: int = 40) -> str:
-    """Long names lose their middle, since they tend to differ at the ends."""
-    text = str(name)
-    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - (most + 1) // 2 :]}"
+def check_intervals(model: LinearEstimator, intervals: Any) -> None:
+    shapes = [loadings.shape for loadings in model.loadings_]
+    if intervals is not None and not (
+        isinstance(intervals, Intervals) and [x.shape[:2] for x in intervals.loadings] == shapes
+    ):
+        raise ValueError("intervals must be this model's own confidence_intervals(X).")
+
+
+def shortened(names: Iterable[Hashable], most: int) -> list[str]:
+    """Long names lose their middle, or else the ends that all share, if they then still differ."""
+    texts = [str(name) for name in names]
+    long = [text for text in texts if len(text) > most]
+    start, end = (max(_common([t[::step] for t in long]) - 6, 0) for step in (1, -1))
+    cores = [
+        "…" * bool(start) + t[start : len(t) - end] + "…" * bool(end) if t in long else t
+        for t in texts
+    ]
+    for whole in (texts, cores):
+        cut = [t if len(t) <= most else f"{t[: most // 2]}…{t[1 - most // 2 :]}" for t in whole]
+        if len(set(cut)) == len(set(texts)):
+            return cut
+    return texts
+
+
+def _common(texts: list[str]) -> int:
+    """How many characters they all start with."""
+    return next((at for at, letters in enumerate(zip(*texts)) if len(set(letters)) > 1), 0)
 
 
 def view_names(model: LinearEstimator) -> list[str]:
     layout = model._schema.layout
-    return [short(name, 24) if layout.named else f"view {name}" for name in layout.names]
+    return shortened((name if layout.named else f"view {name}" for name in layout.names), 24)
 
 
 def legend(ax: Axes, handles: Sequence[Any], labels: Iterable[str], **options: Any) -> Legend:

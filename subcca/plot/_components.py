@@ -23,8 +23,7 @@ def correlations(
     model = canvas.fitted(model)
     values, m = model.canonical_correlations_, len(model.means_)
     canvas.column(1, len(values))
-    if intervals is not None and len(intervals.corrected) != len(values):
-        raise ValueError("These intervals are another model's. Pass model.confidence_intervals(X).")
+    canvas.check_intervals(model, intervals)
     ax, places = canvas.axes(ax, (6.4, 3.6)), np.arange(1, len(values) + 1)
     pairs = model.pair_correlations_[np.triu_indices(m, 1)]
     lowest = min(0, pairs.min(), 0 if intervals is None else intervals.correlations.min())
@@ -96,12 +95,8 @@ def _classes(labels: Any, rows: Views) -> Any:
         if column.is_text:
             raise ValueError(f"labels has {len(levels)} classes. Give at most {_MOST_CLASSES}.")
         return column.values
-    spelled = column.spellings or {}
-    found = {
-        canvas.short(spelled[level] if column.is_text else f"{level:.12g}", 24): column.values
-        == level
-        for level in levels
-    }
+    names = canvas.shortened((level if column.is_text else f"{level:.15g}" for level in levels), 24)
+    found = {name: column.values == level for name, level in zip(names, levels)}
     return found | ({"(no label)": column.missing} if column.missing.any() else {})
 
 

@@ -26,10 +26,7 @@ def loadings(
     model = canvas.fitted(model)
     i = model._view_number(view)
     a = canvas.column(component, model.loadings_[i].shape[1])
-    if intervals is not None and [x.shape[:2] for x in intervals.loadings] != [
-        x.shape for x in model.loadings_
-    ]:
-        raise ValueError("These intervals are another model's. Pass model.confidence_intervals(X).")
+    canvas.check_intervals(model, intervals)
     values, labels = model.loadings_[i][:, a], model._schema.layout.labels(i)
     chosen = np.argsort(-np.abs(values), stable=True)[: parameters.count("top", top)]
     chosen, places = chosen[values[chosen].argsort()], np.arange(len(chosen))
@@ -39,7 +36,9 @@ def loadings(
     if intervals is not None:
         artists["intervals"] = ax.hlines(places, *intervals.loadings[i][chosen, a].T, color="k")
     ax.axvline(0, color="0.4", linewidth=0.8)
-    ax.set_yticks(places, [canvas.short(labels[j]) for j in chosen], fontsize="small", **AS_TYPED)
+    ax.set_yticks(
+        places, canvas.shortened((labels[j] for j in chosen), 40), fontsize="small", **AS_TYPED
+    )
     bars = "" if intervals is None else f", with {intervals.level:.0%} intervals"
     ax.set(xlim=(-1.02, 1.02), ylim=(-0.7, len(chosen) - 0.3), xlabel=f"loading{bars}")
     part = f": {len(chosen)} of {len(values)} columns" if len(chosen) < len(values) else ""
@@ -73,6 +72,7 @@ def correlation_circle(
     ranked = [np.argsort(-np.hypot(*own.T), stable=True)[:top] for own in points]
     turns = sorted((turn, i, j) for i, order in enumerate(ranked) for turn, j in enumerate(order))
     named = sorted(((i, j) for _, i, j in turns[:top]), key=lambda at: points[at[0]][at[1], 0])
+    texts = dict(zip(named, canvas.shortened((layout.labels(i)[j] for i, j in named), 32)))
     names = []
     for side, half in ((-1, named[: len(named) // 2]), (1, named[len(named) // 2 :])):
         half.sort(key=lambda at: points[at[0]][at[1], 1])
@@ -83,7 +83,7 @@ def correlation_circle(
                 "va": "center",
                 "size": "x-small",
             }
-            text, place = canvas.short(layout.labels(i)[j], 32), (1.1 * side, height)
+            text, place = texts[i, j], (1.1 * side, height)
             names.append(
                 ax.annotate(text, points[i][j], place, arrowprops=line, **style, **AS_TYPED)
             )

@@ -70,7 +70,7 @@ def sharing(table: Any, *, top: int = 12, ax: Axes | None = None) -> Artists:
         )
         for r, j in np.argwhere(~np.isnan(shares))
     ]
-    names = [f"view {v}" if isinstance(v, int) else canvas.short(v, 24) for v in views]
+    names = canvas.shortened((f"view {v}" if isinstance(v, int) else v for v in views), 24)
     slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if max(map(len, names)) > 10 else {}
     ax.set_xticks(np.arange(len(views)) + 0.5, names, **slant, **AS_TYPED)
     ax.set_yticks(np.arange(len(rows)) + 0.5, [label for label, _, _ in rows])

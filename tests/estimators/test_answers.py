@@ -122,9 +122,8 @@ def test_a_summary_tells_signal_from_noise(estimator, frames):
     np.testing.assert_allclose(summary.held_out, [0.8, 0.63, 0], atol=0.12)
     np.testing.assert_array_equal(summary.pvalues, model.permutation_test(frames).pvalues)
     assert "do not trust single weights" in str(summary)
-    other = model.summary(Views(frames)[:200])
-    assert other.pvalues is None
-    assert other.certificate.held_out
+    with pytest.raises(ValueError, match="not quite the rows"):
+        model.summary(Views(frames)[:-1])
 
 
 def test_cross_validation_keeps_families_together(rng):
@@ -135,6 +134,9 @@ def test_cross_validation_keeps_families_together(rng):
     summary = GCCA(1).fit(twins).summary(twins, groups=np.arange(120) // 2)
     assert summary.correlations[0] > 0.9
     assert abs(summary.held_out[0]) < 0.5
+    narrow, families = [view[:, :5] for view in twins], np.arange(120) // 2
+    wanted = GCCA(1, shrinkage=0).fit([view[::2] for view in narrow]).summary().noise
+    assert GCCA(1).fit(narrow, groups=families).summary().noise == pytest.approx(wanted)
 
 
 def test_a_summary_warns_of_partly_shared_and_of_forced_components(rng):

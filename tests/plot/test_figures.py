@@ -86,3 +86,15 @@ def test_bad_requests_are_explained(views):
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             draw()
+
+
+def test_shortened_names_stay_distinct(views):
+    frame = (
+        pd.DataFrame(views[0])
+        .add_prefix("left hemisphere, region ")
+        .add_suffix(", mean cortical thickness")
+    )
+    model = GCCA(1).fit([frame, views[1]])
+    assert len({label.get_text() for label in plot.loadings(model)["ax"].get_yticklabels()}) == 4
+    classes = [f"Schizophrenia, {un}treated, first episode" for un in ("", "un")] * 200
+    assert len(plot.scores(model, [frame, views[1]], classes)["points"]) == 2

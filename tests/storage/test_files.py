@@ -84,8 +84,8 @@ def test_a_file_holds_no_rows(rng, path):
     wide = planted(rng, 60, (3000, 2000), (20,))[0]
     GCCA(1, missing="em").fit(wide).save(path)
     assert path.stat().st_size < sum(view.nbytes for view in wide) / 5
-    with pytest.raises(ValueError, match="Only one subject has level 'c'"):
-        GCCA(1).fit(wide, confounds=["a"] * 30 + ["b"] * 29 + ["c"]).save(path)
+    with pytest.raises(ValueError, match="Only one subject has some level"):
+        GCCA(1).fit(wide, confounds=np.eye(3)[[0] * 30 + [1] * 29 + [2]]).save(path)
 
 
 def test_a_failed_save_leaves_the_earlier_file(views, path, monkeypatch):

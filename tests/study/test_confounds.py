@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 import sklearn
 from sklearn.linear_model import LinearRegression
-from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from subcca import GCCA, Moments, Views
@@ -50,10 +50,9 @@ FORMS = {
     "categorical": lambda f: f.assign(
         site=pd.Categorical(f["site"].map(len) + (f["site"] == "Lima") + 2 * (f["site"] == "Pune"))
     ),
+    "bare categorical": lambda f: dict(f) | {"site": pd.Categorical(f["site"].factorize()[0] - 1)},
     "arrow": lambda f: f.convert_dtypes(dtype_backend="pyarrow"),
-    "as typed": lambda f: f.assign(
-        site=[s.upper() + " " if i % 2 else s for i, s in enumerate(f["site"])]
-    ),
+    "as typed": lambda f: f.assign(site=[s + " " if i % 2 else s for i, s in enumerate(f["site"])]),
     "every dummy twice": lambda f: np.hstack([pd.get_dummies(f).to_numpy(float)] * 2),
     "unix time": lambda f: f.assign(age=1.7e9 + 1e5 * f["age"], constant=3),
     "dates": lambda f: f.assign(age=pd.Timestamp("2020") + pd.to_timedelta(f["age"] * 1e3, "D")),
@@ -90,7 +89,7 @@ def test_a_model_and_its_rows_must_agree_on_confounds(estimator, confounded, con
             getattr(model, name)(confounded)
     with pytest.raises(ValueError, match="fitted without confounds"):
         estimator(1).fit(confounded).transform(confounded, confounds)
-    with pytest.raises(ValueError, match="'site' of confounds has level 'rome', which fit never"):
+    with pytest.raises(ValueError, match="'site' of confounds has level 'Rome', which fit never"):
         model.transform(confounded, confounds.replace("Oslo", "Rome"))
     with pytest.raises(
         ValueError, match="'age' of confounds has no finite value at row position 3"
@@ -111,6 +110,11 @@ def test_a_model_and_its_rows_must_agree_on_confounds(estimator, confounded, con
         ),
         (lambda f: f.assign(age=["?", *np.arange(399) % 60]), r"'age' .* as text, such as '\?'"),
         (lambda f: f.assign(id=[f"s{i}" for i in range(400)]), "'id' .* make it the index"),
+        (
+            lambda f: f.replace("Lima", "OSLO"),
+            "'OSLO' and 'Oslo', which differ only in letter case",
+        ),
+        (lambda f: f.assign(day=[f"2020-01-{i % 28 + 1}" for i in range(400)]), "parse_dates"),
         (lambda f: np.eye(400), "the confounds take 399"),
     ],
 )
@@ -134,3 +138,45 @@ def test_routing_refits_the_effects_in_each_fold(confounded, confounds, rng):
         predicted = pipeline.predict(X, confounds=confounds)
     scores = search.best_estimator_.transform(X, confounds)
     np.testing.assert_allclose(predicted, LinearRegression().fit(scores, y).predict(scores))
+
+
+def test_views_carry_their_confounds_through_any_tool(confounded, confounds, rng):
+    X, y = Views(confounded, confounds=dict(confounds)), rng.random(400)
+    pipeline = make_pipeline(GCCA(2), LinearRegression())
+    found = cross_val_predict(pipeline, X, y, cv=2)[:200]
+    model = GCCA(2).fit(Views(confounded)[200:], confounds=confounds[200:])
+    scores = model.transform(Views(confounded), confounds)
+    np.testing.assert_allclose(
+        found, LinearRegression().fit(scores[200:], y[200:]).predict(scores[:200])
+    )
+    assert model.summary(X[200:]).verdicts == ("real", "real")
+    with pytest.raises(ValueError, match="carry their confounds already"):
+        model.transform(X, confounds)
+    with pytest.raises(ValueError, match="can adjust for these views' confounds"):
+        Moments.from_views(X)
+
+
+def test_letter_case_parts_declared_levels_and_is_forgiven_later(confounded, confounds):
+    model = GCCA(2).fit(confounded, confounds=confounds)
+    wanted = model.transform(confounded, confounds)
+    shouted = confounds.assign(site=confounds["site"].str.upper())
+    assert_same_scores(model.transform(confounded, shouted), wanted)
+    genotypes = confounds.replace({"Oslo": "aa", "Lima": "Aa", "Pune": "AA"}).astype(
+        {"site": "category"}
+    )
+    assert_same_scores(GCCA(2).fit_transform(confounded, confounds=genotypes), wanted)
+
+
+def test_a_date_must_stay_a_date(views):
+    days = pd.Series(pd.date_range("2020", periods=400), name="day")
+    with pytest.raises(ValueError, match="'day' of confounds held dates"):
+        GCCA(1).fit(views, confounds=days).transform(views, days.astype("int64"))
+
+
+def test_a_summary_never_scores_a_site_that_its_fold_left_unadjusted(rng):
+    site = np.arange(300) % 20
+    views = [rng.standard_normal((300, 4)) + 5 * rng.standard_normal((20, 4))[site] for _ in "xy"]
+    extras = {"confounds": pd.Categorical(site), "groups": site}
+    summary = GCCA(1).fit(views, **extras).summary(views, **extras)
+    assert np.isnan(summary.held_out).all()
+    assert "No cross-validation" in str(summary)

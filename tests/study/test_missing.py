@@ -128,12 +128,12 @@ def test_holes_do_not_flatter_the_score(rng, views):
     assert abs(model.score(noise)) < 0.01
 
 
-def test_too_few_rows_for_joint_em_give_no_bound_and_say_why(rng):
+def test_too_few_rows_for_full_em_give_no_bound_and_say_why(rng):
     views = messy.holed(rng, planted(rng, 60, (12, 14), (4,))[0], cells=0.1)
     model = GCCA(missing="em").fit(views)
     assert model.rank_ == 1
     assert np.isfinite(model.transform(views)[0]).all()
-    assert "need more rows to be estimated jointly" in model.certify(views).reasons[0]
+    assert "need more rows for a full covariance" in model.certify(views).reasons[0]
 
 
 def test_holes_that_leave_nothing_to_estimate_are_named(views):
@@ -145,3 +145,9 @@ def test_holes_that_leave_nothing_to_estimate_are_named(views):
     views[0][3, 1] = np.inf
     with pytest.raises(ValueError, match="column 1 of view 0 holds infinity"):
         GCCA(missing="em").fit(views)
+
+
+def test_few_rows_that_lack_whole_views_still_beat_the_alternatives(rng):
+    setting = messy.Setting(300, (40, 60), whole_views=0.3, strength=4)
+    ours, *others = np.mean([messy.accuracy_trial(rng, setting, False) for _ in range(8)], axis=0)
+    assert ours < min(others)
