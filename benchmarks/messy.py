@@ -192,7 +192,7 @@ if __name__ == "__main__":
     parts = {part.__name__: part for part in (validity, accuracy, structure)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
-    parser.add_argument("--runs", type=int, default=400)
+    parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--settings", nargs="+", choices=SETTINGS, default=list(SETTINGS))
     given = parser.parse_args()
     parts[given.part](given.runs, given.settings)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from subcca._moments.moments import measure
-from subcca._runtime.kernels import Array
+from subcca._runtime.kernels import Array, kernel
 from subcca._views.confounds import Confounds, Encoding
 from subcca._views.container import Views
 from subcca._views.table import Block, dense
@@ -30,7 +30,7 @@ class Regression:
         self.centre = design[0] + np.average(design - design[0], axis=0, weights=weights)
         columns = np.hstack([np.ones((n, 1)), (design - self.centre) @ whitener])
         self.basis, triangle = np.linalg.qr(columns * self.roots)
-        self._solver = linalg.block_diag(1.0, whitener) @ np.linalg.inv(triangle)
+        self._whitener, self._inverse = whitener, np.linalg.inv(triangle)
 
     @property
     def spent(self) -> int:
@@ -43,8 +43,8 @@ class Regression:
 
     def coefficients(self, coordinates: Array) -> tuple[Array, Array]:
         """The means and the design's effects, from coordinates in ``basis``."""
-        found = self._solver @ coordinates
-        return found[0], found[1:]
+        found = self._inverse @ coordinates
+        return found[0], self._whitener @ found[1:]
 
     def fitted(self, rows: Array) -> Array:
         return self.basis @ (self.basis.T @ (rows * self.roots)) / self.roots
@@ -55,24 +55,45 @@ class Regression:
         Weighted residuals are orthogonal to the roots. Turning those onto the constant changes
         each row by little, and leaves rows that any unweighted method can take.
         """
-        first = dense(block[:1]).astype(np.float64)
-        rows = np.subtract(dense(block), first, order="C")
-        rows *= self.roots
-        rounding = 4 * epsilon * np.abs(first[0]) * self.roots.max()
-        rounding += max(_EXPLAINED, 4 * epsilon) * _largest(rows)
+        block, rows = dense(block), np.empty(block.shape)
+        first = block[0].astype(np.float64)
+        rounding = max(_EXPLAINED, 4 * epsilon) * _weighted_steps(block, first, self.roots, rows)
+        rounding += 4 * epsilon * np.abs(first) * self.roots.max()
         coordinates = self.basis.T @ rows
-        _subtract_product(rows, self.basis, coordinates)
-        rows[:, _largest(rows) <= rounding] = 0
+        left, right = self.basis, coordinates
         if np.ptp(self.roots):
             ours, even = np.abs(self.basis[:, :1]), 1 / np.sqrt(len(rows))
-            _subtract_product(rows, (ours + even) / (1 / even + ours.sum()), rows.sum(axis=0)[None])
+            sums = np.ones(len(rows)) @ rows - self.basis.sum(axis=0) @ coordinates
+            left = np.hstack([left, (ours + even) / (1 / even + ours.sum())])
+            right = np.vstack([right, sums])
+        _subtract_product(rows, left, right)
         means, effects = self.coefficients(coordinates)
-        rows += first + means
+        explained = _largest_before_adding(rows, first + means) <= rounding
+        rows[:, explained] = (first + means)[explained]
         return rows, effects
 
 
-def _largest(rows: Array) -> Array:
-    return np.maximum(rows.max(axis=0), -rows.min(axis=0))
+@kernel
+def _weighted_steps(block: Array, first: Array, roots: Array, out: Array) -> Array:
+    """Fill ``out`` with ``(block - first) * roots``, and return each column's largest size."""
+    largest = np.zeros(len(first))
+    for i in range(len(block)):
+        row, root = out[i], roots[i, 0]
+        for j in range(len(first)):
+            row[j] = (block[i, j] - first[j]) * root
+            largest[j] = max(largest[j], abs(row[j]))
+    return largest
+
+
+@kernel
+def _largest_before_adding(rows: Array, offsets: Array) -> Array:
+    largest = np.zeros(len(offsets))
+    for i in range(len(rows)):
+        row = rows[i]
+        for j in range(len(offsets)):
+            largest[j] = max(largest[j], abs(row[j]))
+            row[j] += offsets[j]
+    return largest
 
 
 def _subtract_product(rows: Array, left: Array, right: Array) -> None:

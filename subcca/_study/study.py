@@ -11,6 +11,7 @@ from subcca._moments import groups
 from subcca._moments.moments import Moments, epsilons_of, measure
 from subcca._runtime.kernels import Array
 from subcca._runtime.memory import require_memory
+from subcca._runtime.threads import in_threads
 from subcca._study.cases import Cases, Extras
 from subcca._study.completion import completed
 from subcca._study.em import Likelihood
@@ -112,7 +113,8 @@ def _scaled(weights: Array | None, n: int) -> tuple[Array, float, float]:
 def _of_complete(
     views: Views, regression: Regression, epsilons: tuple[float, ...]
 ) -> tuple[Study, list[Array]]:
-    rows, effects = zip(*map(regression.remove, views.blocks, epsilons))
+    tasks, operations = list(zip(views.blocks, epsilons)), 100 * len(views) * views.shape[1]
+    rows, effects = zip(*in_threads(lambda task: regression.remove(*task), tasks, operations))
     nuisance = regression.basis
     if np.ptp(regression.roots):
         nuisance = np.hstack([nuisance, np.full((len(views), 1), len(views) ** -0.5)])
