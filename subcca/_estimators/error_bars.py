@@ -135,6 +135,11 @@ class ErrorBars(LinearScores, auto_wrap_output_keys=None):  # type: ignore[call-
     def _notes(self, data: Data, bounds: list[Bound], method: str) -> Iterator[str]:
         if method != "bootstrap":
             yield "This assumes Gaussian rows."
+        if data.evidence.study.regroup:
+            yield (
+                "This assumes holes that fall by chance, or that depend on observed values of "
+                "columns that are not strongly skewed."
+            )
         if any(bound.angle == 0 for bound in bounds):
             yield "A view with as many components as dimensions has no error. Try fewer."
         if not data.held_out:
