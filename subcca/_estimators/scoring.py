@@ -81,6 +81,8 @@ class LinearScores(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore
         scales = self._structure.scales
         if self._completers is None and all(scale.all() for scale in scales):
             return views
+        if self._completers is not None:
+            holes.refuse_holes(views, nan_ok=True)
         blocks = list(views.blocks)
         for i, block in enumerate(blocks):
             if holes.is_finite(block):
@@ -91,7 +93,6 @@ class LinearScores(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore
             if self._completers is None:
                 blocks[i] = np.where(gone & (scales[i] == 0), self.means_[i], rows)
                 continue
-            holes.refuse_holes(views, nan_ok=True)
             some = gone.any(axis=1)
             guess = self._completers[i](rows[some] - self.means_[i]) + self.means_[i]
             rows[gone] = guess[gone[some]]

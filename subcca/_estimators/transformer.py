@@ -72,17 +72,18 @@ class ViewTransformer(TransformerMixin, FrameOutput, auto_wrap_output_keys=None)
         views = self._read(X)
         return self._score(views, self._project(views), None)
 
-    def _score(self, views: Views, scores: list[Any], sample_weight: Any) -> float:
-        found = self._correlations(views, scores, sample_weight)
-        return float(mean_over_pairs(found * np.abs(found)).sum())
-
     @staticmethod
-    def _correlations(views: Views, scores: list[Any], sample_weight: Any) -> Array:
+    def _score(views: Views, scores: list[Any], sample_weight: Any) -> float:
         inputs.require_all(views, "score compares every view.")
-        if sample_weight is None:
-            return correlations(scores)
-        used = np.flatnonzero(~holes.blank_rows(views))
-        return correlations([own[used] for own in scores], read_weights(sample_weight, views, used))
+        weights = None
+        if sample_weight is not None:
+            used = np.flatnonzero(~holes.blank_rows(views))
+            scores, weights = (
+                [own[used] for own in scores],
+                read_weights(sample_weight, views, used),
+            )
+        found = correlations(scores, weights)
+        return float(mean_over_pairs(found * np.abs(found)).sum())
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the model to one file, for ``subcca.load``. It holds no pickle and no rows."""

@@ -37,8 +37,8 @@ class Intersection:
 
     def of(self, subset: Sequence[int]) -> "Intersection":
         """Of only some of the subspaces."""
-        chosen = ([each[j] for j in subset] for each in (self.bases, self._correlations))
-        return Intersection(next(chosen), next(chosen), self.n)
+        bases = [self.bases[j] for j in subset]
+        return Intersection(bases, [self._correlations[j] for j in subset], self.n)
 
     def rank(self, max_angle: float, level: float) -> int:
         """How many leading eigenvectors are within ``max_angle`` and noise of every subspace."""

@@ -51,9 +51,7 @@ class Cases:
         views = holes.without_empty_columns(views)
         holes.refuse_holes(views, nan_ok=missing != "error")
         confounds = None if extras.confounds is None else Confounds.read(extras.confounds, views)
-        left_out = holes.blank_rows(views)
-        if missing == "drop":
-            left_out = _incomplete(views, confounds)
+        left_out = _incomplete(views, confounds) if missing == "drop" else holes.blank_rows(views)
         used, weights = np.flatnonzero(~left_out), None
         if extras.sample_weight is not None:
             weights = read_weights(extras.sample_weight, views, used)

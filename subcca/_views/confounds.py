@@ -13,7 +13,7 @@ from subcca._runtime.memory import require_memory
 from subcca._views import categories
 from subcca._views.alongside import row_order
 from subcca._views.layout import Labels, locate
-from subcca._views.table import Table, cells_of, is_categorical
+from subcca._views.table import Table, cells_of, dense, is_categorical
 
 if TYPE_CHECKING:
     from subcca._views.container import Views
@@ -142,10 +142,9 @@ def _column(table: Table) -> Column:
         series = next(table.data.iter_columns())
         if series.dtype.is_numeric() or series.dtype == nw.Boolean:
             return Column(np.array(table.numbers("confounds")[:, 0], dtype=np.float64))
-        cells, declared = cells_of(series), is_categorical(series)
+        cells, declared = cells_of(series), is_categorical(series.dtype)
     else:
-        cells, declared = table.data[:, 0], False
-        cells = cells.toarray().ravel() if hasattr(cells, "toarray") else cells
+        cells, declared = dense(table.data)[:, 0], False
         if cells.dtype.kind in "fiub":
             return Column(cells.astype(np.float64))
     if cells.dtype.kind in "mM":

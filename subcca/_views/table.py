@@ -92,7 +92,7 @@ class Table:
     def as_numbers(self, owner: str) -> "Table":
         """The table as a block, with an indicator for each level of a categorical column."""
         dtypes = self.data.schema.dtypes() if isinstance(self.data, nw.DataFrame) else ()
-        if not any(isinstance(dtype, nw.Categorical | nw.Enum) for dtype in dtypes):
+        if not any(map(is_categorical, dtypes)):
             return Table(self.numbers(owner), self.columns, self.index)
         parts = [self.select([j])._expanded(owner) for j in range(self.width)]
         labels = tuple(label for part in parts for label in part.columns or ())
@@ -100,11 +100,10 @@ class Table:
 
     def _expanded(self, owner: str) -> "Table":
         series, label = next(self.data.iter_columns()), (self.columns or (0,))[0]
-        if not is_categorical(series) or not any(
-            isinstance(cell, str) for cell in cells_of(series)
-        ):
+        cells = cells_of(series) if is_categorical(series.dtype) else ()
+        if not any(isinstance(cell, str) for cell in cells):
             return Table(self.numbers(owner), self.columns or (0,))
-        found, where = categories.spellings(cells_of(series)), f"column {label!r} of {owner}"
+        found, where = categories.spellings(cells), f"column {label!r} of {owner}"
         levels = np.setdiff1d(found, [""]).tolist()
         if example := categories.misread_number(levels, codes_ok=True):
             raise ValueError(
@@ -166,8 +165,8 @@ class Table:
             ) from error
 
 
-def is_categorical(series: nw.Series) -> bool:
-    return isinstance(series.dtype, nw.Categorical | nw.Enum)
+def is_categorical(dtype: object) -> bool:
+    return isinstance(dtype, nw.Categorical | nw.Enum)
 
 
 def cells_of(series: nw.Series) -> Array:
