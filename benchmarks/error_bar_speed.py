@@ -8,8 +8,8 @@ import numpy as np
 from cca_zoo import linear as zoo
 from cca_zoo.model_selection import permutation_test_significance
 
-from benchmarks.fit_speed import seconds
 from benchmarks.simulate import planted
+from benchmarks.timing import seconds
 from subcca import GCCA, IntersectionFilter
 
 K, RESAMPLES = 3, 999

@@ -2,8 +2,6 @@
 
 import subprocess
 import sys
-import time
-import tracemalloc
 import warnings
 from functools import partial
 
@@ -15,6 +13,7 @@ from statsmodels.multivariate.cancorr import CanCorr
 
 from benchmarks import real_data
 from benchmarks.simulate import planted
+from benchmarks.timing import extra_memory, seconds
 from subcca import GCCA
 
 K = 5
@@ -37,17 +36,6 @@ OTHERS = [
     (120, (8000, 300), 2),
     (300_000, (20, 30, 40), 2, "t6"),
 ]
-
-
-def seconds(call, budget=2.0):
-    """The best of several calls, once other libraries' idle threads have gone to sleep."""
-    time.sleep(0.3)
-    times = []
-    while not times or (sum(times) < budget and len(times) < 2000) or len(times) < 3 > times[0]:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 def peers(views, shrinkage):
@@ -76,14 +64,6 @@ def disagreement(views, shrinkage):
         ours = GCCA(K, criterion=criterion).fit_transform(views)
         angles.append(max(np.degrees(subspace_angles(a, b)[0]) for a, b in zip(ours, theirs)))
     return angles
-
-
-def extra_memory(call):
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
 
 
 def measure(n, widths, target, kind="gaussian"):

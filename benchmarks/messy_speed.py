@@ -8,9 +8,9 @@ from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
 
 from benchmarks.calibration.running import row
-from benchmarks.fit_speed import seconds
 from benchmarks.messy import holed
 from benchmarks.simulate import planted
+from benchmarks.timing import seconds
 from subcca import GCCA
 
 K = 3

@@ -1,7 +1,7 @@
 """Rows with a known truth, for the benchmarks and the tests."""
 
 import numpy as np
-from scipy import stats
+from scipy import sparse, stats
 
 from subcca import GCCA, IntersectionFilter, Moments, datasets, metrics
 
@@ -79,3 +79,16 @@ def nearly_joint(rng, tilt, correlation=0.6, spare=1):
     )
     loadings[1, 1, 1] = loadings[2, 1, 2] = loadings[1, 2, 3] = loadings[2, 2, 3] = size
     return datasets.from_loadings(loadings, random_state=rng)
+
+
+def sparse_counts(rng, n, widths, density):
+    """Rows of one of three topics, each of which favours its own third of every view's columns."""
+    topics, views = rng.integers(3, size=n), []
+    for width in widths:
+        rows = rng.integers(n, size=int(density * n * width))
+        thirds = np.where(
+            rng.random(len(rows)) < 0.7, topics[rows], rng.integers(3, size=len(rows))
+        )
+        columns = thirds + 3 * rng.integers(width // 3, size=len(rows))
+        views.append(sparse.csr_array((np.ones(len(rows)), (rows, columns)), (n, width)))
+    return views

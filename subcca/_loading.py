@@ -10,6 +10,12 @@ from subcca._estimators.intersection import IntersectionFilter
 from subcca._estimators.transformer import ViewTransformer
 from subcca._inference.noise import Noise
 from subcca._inference.targets import FilterTarget, GccaTarget
+from subcca._moments.confounding import Design
+from subcca._moments.count import Count
+from subcca._moments.frame import Frame
+from subcca._moments.moments import from_pool
+from subcca._moments.pool import Pool
+from subcca._moments.tally import Tally
 from subcca._spectral.structure import Structure
 from subcca._storage import archive
 from subcca._study.completion import Completer
@@ -22,32 +28,38 @@ from subcca._views.layout import Layout
 _PARTS = (
     *(Schema, Layout, Level, Encoding, Adjustment, Completer),
     *(Structure, Noise, GccaTarget, FilterTarget),
+    *(Pool, Count, Design, Tally, Frame),
 )
 
 
 def load(path: str | os.PathLike, *, encoder: Any = None) -> Any:
-    """Open a model that ``save`` wrote. No code in the file is run.
+    """Open a model or ``Moments`` that ``save`` wrote. No code in the file is run.
 
     A file holds the weights of your own torch modules, but not their code: give the same
     ``encoder`` as the fit had. A neural model opens on the CPU.
     """
     builders: dict[str, Callable] = {kind.__name__: kind for kind in _PARTS}
-    builders |= {kind.__name__: partial(_restored, kind) for kind in (GCCA, IntersectionFilter)}
+    builders |= {kind.__name__: partial(_linear, kind) for kind in (GCCA, IntersectionFilter)}
     builders["NeuralGCCA"] = _Neural
     found = archive.read(path, builders)
     if isinstance(found, _Neural):
         from subcca.neural import NeuralGCCA, _saving  # only these models need torch
 
         return _saving.restore(_restored(NeuralGCCA), dict(found), encoder)
-    if not isinstance(found, ViewTransformer):
+    if not isinstance(found, ViewTransformer | Pool):
         raise ValueError(f"{path} holds no subcca model. Save it again with model.save.")
     if encoder is not None:
-        raise ValueError(f"{path} holds a linear model, which takes no encoder. Leave it out.")
-    return found
+        raise ValueError(f"{path} holds no neural model, and takes no encoder. Leave it out.")
+    return from_pool(found) if isinstance(found, Pool) else found
 
 
 class _Neural(dict):
     """The state of a neural model, before its networks are built."""
+
+
+def _linear(kind: type[ViewTransformer], /, **state: Any) -> ViewTransformer:
+    """Version 1 had no streams."""
+    return _restored(kind, **dict.fromkeys(("_stream", "_sums", "_pending")) | state)
 
 
 def _restored(kind: type[ViewTransformer], /, **state: Any) -> ViewTransformer:

@@ -5,27 +5,33 @@ from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
 from subcca._estimators import parameters
+from subcca._estimators.error_bars import refuse_extras
 from subcca._estimators.reconstruction import Reconstruction
 from subcca._estimators.reports import Reports
 from subcca._estimators.transformer import refuse_moments
 from subcca._inference.evidence import Evidence
 from subcca._inference.noise import Noise
 from subcca._inference.targets import is_saturated
+from subcca._moments import routes
+from subcca._moments.count import AMPLE_ROWS
+from subcca._moments.groups import WIDEST
+from subcca._moments.intake import Intake
 from subcca._moments.moments import Moments
+from subcca._moments.pool import ONE_SUBJECT, Policy, Pool
 from subcca._moments.repeats import repeated_columns
 from subcca._runtime.kernels import Array
-from subcca._runtime.threads import blas_for
+from subcca._runtime.threads import blas_for, blas_for_rows
 from subcca._spectral.components import Components, mean_over_pairs
-from subcca._spectral.whitening import AMPLE_ROWS, Whitening, whiten
-from subcca._study.cases import MISSING, Extras
+from subcca._spectral.whitening import Whitening, whiten
 from subcca._study.completion import Completer
 from subcca._study.study import FEWEST_ROWS, Study
 from subcca._views import inputs
-from subcca._views.container import Views
+from subcca._views.cases import MISSING, Extras
 from subcca._views.inputs import Schema
 from subcca._views.layout import Layout
 
@@ -38,6 +44,14 @@ class Fit(NamedTuple):
     cautions: list[Warning]
 
 
+class Solution(NamedTuple):
+    """A fit's whole state, before a model takes it on."""
+
+    schema: Schema
+    attributes: dict[str, Any]
+    cautions: list[Warning]
+
+
 class LinearEstimator(Reconstruction, Reports, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Base class. A subclass gives ``_check_parameters`` and ``_solve``."""
 
@@ -46,6 +60,8 @@ class LinearEstimator(Reconstruction, Reports, auto_wrap_output_keys=None):  # t
     shrinkage: Any
     missing: str
     random_state: Any
+    _stream: Pool | None = None  # what partial_fit has been given
+    _sums: Moments | Pool | None = None  # what fit was given, if partial_fit can add to it
 
     # A splitter's groups may be a few sites, so they come only on request.
     __metadata_request__fit: ClassVar = {"confounds": True, "groups": False}
@@ -63,6 +79,7 @@ class LinearEstimator(Reconstruction, Reports, auto_wrap_output_keys=None):  # t
         Parameters
         ----------
         X : list or dict of views, Views, one table with ``views=``, or Moments
+            A table may be a memory-mapped file, a Dask collection or a torch tensor.
         y : ignored
         sample_weight : array of shape (n_samples,), optional
             Whole numbers give the weights that repeated rows would. Ranks and error bars count
@@ -73,12 +90,26 @@ class LinearEstimator(Reconstruction, Reports, auto_wrap_output_keys=None):  # t
             Rows with the same label, such as a family's, count as dependent in automatic ranks.
         """
         self._check_parameters()
-        views, schema = self._read_for_fit(X)
-        extras = Extras(sample_weight, confounds, groups).beside(views)
-        n_rows = X.n if views is None else len(views)
-        with blas_for(sum(min(width, n_rows) for width in schema.layout.widths)):
-            study = Study.read(X if views is None else views, self.missing, extras)
-            self._fit(study, schema, extras, warn=True)
+        extras = Extras(sample_weight, confounds, groups)
+        if isinstance(X, Moments):
+            schema = self._schema_of_moments(X, extras)
+            with blas_for(len(X.whitened)):
+                solution = self._solution(Study.of_moments(X), schema, X.given, sums=X)
+        elif routes.needs_pool(X, self.missing, extras):
+            intake = Intake(self.views, self.missing, Policy(grouped=self._tests_ranks()))
+            solver = clone(self) if routes.is_dask(X) else self  # which goes to a worker
+            solution = routes.pooled(X, extras, intake, solver._solve_all)
+        else:
+            views, schema = inputs.read_for_fit(X, self.views, confounds_ok=True)
+            inputs.require_several(schema.layout)
+            extras = extras.beside(views)
+            with blas_for_rows(len(views), schema.layout.widths):
+                study = Study.read(views, self.missing, extras)
+                plain = not (extras.given or study.missing_share or is_saturated(study.moments))
+                solution = self._solution(
+                    study, schema, extras.given, study.moments if plain else None
+                )
+        self._adopt(solution, _stream=None)
         return self
 
     def fit_transform(
@@ -98,7 +129,35 @@ class LinearEstimator(Reconstruction, Reports, auto_wrap_output_keys=None):  # t
         tags.input_tags.allow_nan = self.missing in ("drop", "em")
         return tags
 
-    def _fit(self, study: Study, schema: Schema, extras: Extras, warn: bool = False) -> None:
+    def _adopt(self, solution: Solution, **state: Any) -> None:
+        for caution in solution.cautions:
+            warnings.warn(caution, stacklevel=3)
+        self._set_fitted(solution.schema, solution.attributes | state)
+
+    def _fit(self, study: Study, schema: Schema) -> None:
+        self._adopt(self._solution(study, schema, ())._replace(cautions=[]))
+
+    def _solve_pool(self, pool: Pool, sums: Pool | None = None) -> Solution:
+        inputs.require_several(pool.schema.layout)
+        if pool.tally and pool.width > WIDEST and not pool.is_crowded and self._tests_ranks():
+            raise ValueError(
+                f"Automatic ranks need the rows of more than {WIDEST:,} columns in memory, without "
+                f"a copy for weights or confounds, and these have {pool.width:,}. Give the ranks "
+                "as integers, such as those of a fit on a sample of the rows."
+            )
+        with blas_for(min(pool.count.n, pool.width)):
+            return self._solution(Study.of_pool(pool), pool.schema, pool.given, sums)
+
+    def _solve_all(self, pool: Pool) -> Solution:
+        """Also keeps the sums, for ``partial_fit``, unless they would be much like the rows."""
+        with blas_for(min(pool.count.n, pool.width)):
+            pool = pool.tallied(self._tests_ranks()) if pool.tally else pool
+            sums = pool.ungrouped() if pool.count.n > pool.width else None
+        return self._solve_pool(pool, sums)
+
+    def _solution(
+        self, study: Study, schema: Schema, given: tuple[str, ...], sums: Any = None
+    ) -> Solution:
         moments = study.moments
         _check_support(moments)
         whitening = whiten(moments, parameters.shrinkage(self.shrinkage, study))
@@ -106,8 +165,6 @@ class LinearEstimator(Reconstruction, Reports, auto_wrap_output_keys=None):  # t
         fit = self._solve(whitening, evidence)
         components = Components.from_directions(whitening, fit.directions)
         cautions = _cautions(whitening, evidence, parameters.is_auto(self.shrinkage)) + fit.cautions
-        for caution in cautions if warn else ():
-            warnings.warn(caution, stacklevel=3)
         completers = None
         if self.missing != "error":
             completers = [Completer.of(factor, moments.effective_n) for factor in moments.factors]
@@ -118,9 +175,11 @@ class LinearEstimator(Reconstruction, Reports, auto_wrap_output_keys=None):  # t
             "_adjustment": study.adjustment,
             "_completers": completers,
             "_missing": self.missing,
-            "_fitted_with": extras.given,
+            "_fitted_with": given,
+            "_sums": sums,
+            "_pending": None,
             "_tested": parameters.is_auto(self.n_components),
-            "_remarks": [*_remarks(study, extras), *map(str, cautions)],
+            "_remarks": [*_remarks(study, given), *map(str, cautions)],
             "n_samples_": moments.n,
             "effective_n_": float(moments.effective_n),
             "means_": [mean.copy() for mean in moments.means],
@@ -130,7 +189,7 @@ class LinearEstimator(Reconstruction, Reports, auto_wrap_output_keys=None):  # t
             "pair_correlations_": components.pair_correlations,
             "canonical_correlations_": mean_over_pairs(components.pair_correlations),
         }
-        self._set_fitted(schema, fitted | fit.attributes)
+        return Solution(schema, fitted | fit.attributes, cautions)
 
     def _check_parameters(self) -> None:
         parameters.count_or_auto("n_components", self.n_components)
@@ -141,22 +200,18 @@ class LinearEstimator(Reconstruction, Reports, auto_wrap_output_keys=None):  # t
     def _solve(self, whitening: Whitening, evidence: Evidence) -> Fit:
         raise NotImplementedError
 
-    def _read_for_fit(self, X: Any) -> tuple[Views | None, Schema]:
-        views: Views | None = None
-        if isinstance(X, Moments):
-            inputs.check_split(X.layout, self.views)
-            schema = Schema.side_by_side(X.layout)
-        else:
-            views, schema = inputs.read_for_fit(X, self.views, confounds_ok=True)
-        inputs.require_several(schema.layout)
-        return views, schema
+    def _tests_ranks(self) -> bool:
+        return parameters.is_auto(self.n_components)
+
+    def _schema_of_moments(self, moments: Moments, extras: Extras) -> Schema:
+        refuse_extras(extras)
+        inputs.check_split(moments.layout, self.views, pooled=bool(moments.pool))
+        inputs.require_several(moments.layout)
+        return moments.pool.schema if moments.pool else Schema.side_by_side(moments.layout)
 
     def _saved_state(self) -> dict[str, Any]:
         if self._adjustment and self._adjustment.holds_a_row:
-            raise ValueError(
-                "Only one subject has some level of the confounds, so its effect is that subject's "
-                "row, and a saved model holds no rows. Merge the level with another, and fit again."
-            )
+            raise ValueError(ONE_SUBJECT)
         return super()._saved_state()
 
 
@@ -216,7 +271,7 @@ def _cautions(whitening: Whitening, evidence: Evidence, automatic: bool) -> list
     return cautions
 
 
-def _remarks(study: Study, extras: Extras) -> Iterator[str]:
+def _remarks(study: Study, given: tuple[str, ...]) -> Iterator[str]:
     """What a summary should say of the rows."""
     if study.dropped:
         yield f"{study.dropped:,} rows were left out, as incomplete or of weight 0."
@@ -232,5 +287,5 @@ def _remarks(study: Study, extras: Extras) -> Iterator[str]:
     if study.moments.worth is not None:
         yield (
             f"The rows are worth {study.moments.worth:,.0f} plain ones"
-            f"{', whatever the scale of the weights' * ('sample_weight' in extras.given)}."
+            f"{', whatever the scale of the weights' * ('sample_weight' in given)}."
         )

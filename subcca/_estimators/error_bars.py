@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,24 +11,28 @@ import numpy as np
 from subcca._estimators import parameters
 from subcca._estimators.scoring import LinearScores
 from subcca._inference.certificate import NOTHING_FOUND, Bound, Certificate, resampled_bounds
+from subcca._inference.comparison import CROWDED_ROWS
 from subcca._inference.evidence import Evidence
 from subcca._inference.intervals import Intervals, intervals
 from subcca._inference.noise import Noise
 from subcca._inference.permutation import PermutationTest, stepwise_test
 from subcca._inference.targets import GccaTarget, Target, obstacle, too_few_rows
 from subcca._inference.wedin import proven_bounds
+from subcca._moments import routes
+from subcca._moments.intake import Intake
 from subcca._moments.moments import Moments, whitened_moments
+from subcca._moments.pool import Policy
 from subcca._planning.pilot import Plan, no_plan, plan_from_pilot
 from subcca._planning.plan import Goal
 from subcca._runtime.batches import Resampler, progress
 from subcca._runtime.kernels import Array
-from subcca._runtime.threads import blas_for
+from subcca._runtime.threads import blas_for, blas_for_rows
 from subcca._spectral.components import score_covariances
 from subcca._spectral.whitening import plain, whiten
-from subcca._study.cases import Extras
 from subcca._study.study import Study
 from subcca._views import inputs
-from subcca._views.container import Views
+from subcca._views.cases import Extras
+from subcca._views.container import pooled_layout
 
 
 class Data(NamedTuple):
@@ -91,7 +96,8 @@ class ErrorBars(LinearScores, auto_wrap_output_keys=None):  # type: ignore[call-
         extras = Extras(sample_weight, confounds, groups)
         with self._given(X, extras, random_state) as data:
             evidence, m = data.evidence, len(self.weights_)
-            plain_rows = groups is None and sample_weight is None
+            moments = evidence.moments
+            plain_rows = groups is None and "sample_weight" not in (*extras.given, *moments.given)
             if method != "bootstrap" and (evidence.study.missing_share or not plain_rows):
                 raise ValueError(
                     f"method={method!r} assumes independent rows, complete and of equal weight. "
@@ -246,17 +252,27 @@ class ErrorBars(LinearScores, auto_wrap_output_keys=None):  # type: ignore[call-
     def _given(self, X: Any, extras: Extras, random_state: Any) -> Iterator[Data]:
         """Read rows or moments, and hold BLAS's threads while they are worked on."""
         self._require_fitted()
-        self._require_as_fitted(extras := extras.beside(X))
         seed, layout = parameters.seed(random_state), self._schema.layout
-        rows: Views | Moments
         if isinstance(X, Moments):
-            rows, n = X.arranged_as(layout.completed_by(X.layout)), X.n
+            refuse_extras(extras)
+            self._require_as_fitted(X.given)
+            study = partial(Study.of_moments, X.arranged_as(pooled_layout(layout, X.layout)))
+            if study.args[0].widths != layout.widths:
+                raise ValueError("These moments have levels that fit never saw. Fit on them.")
+            n = X.n
+        elif routes.needs_pool(X, self._missing, extras):
+            self._require_as_fitted(extras.beside(X).given)
+            policy = Policy(holds_rows=not routes.is_dask(X))
+            intake = Intake(None, self._missing, policy, type(self).__name__, self._schema, True)
+            pool = routes.pooled(X, extras, intake)
+            study, n = partial(Study.of_pool, pool), pool.count.n
         else:
+            self._require_as_fitted((extras := extras.beside(X)).given)
             rows = self._read(X)
             inputs.require_all(rows, "Error bars need every view.")
-            n = len(rows)
-        with blas_for(sum(min(width, n) for width in layout.widths)):
-            evidence = Evidence(Study.read(rows, self._missing, extras), seed)
+            study, n = partial(Study.read, rows, self._missing, extras), len(rows)
+        with blas_for_rows(n, layout.widths):
+            evidence = Evidence(study(), seed)
             factors = evidence.moments.factors
             directions = [factor.directions(w) for factor, w in zip(factors, self.weights_)]
             yield Data(evidence, directions, not self._was_fitted_on(evidence.moments, directions))
@@ -272,11 +288,22 @@ class ErrorBars(LinearScores, auto_wrap_output_keys=None):  # type: ignore[call-
         return bool(np.allclose(found, self.pair_correlations_, rtol=0, atol=1e-5))
 
 
-def _require_fitted_rows(data: Data, method: str) -> None:
-    if not data.evidence.is_from_rows:
+def refuse_extras(extras: Extras) -> None:
+    if extras.given:
         raise ValueError(
-            f"{method} resamples rows, and Moments have none. Pass the fitted rows, or use "
-            "certify or classical_test, which take moments."
+            f"Moments have no rows to apply {extras.given[0]} to. Pass the rows, or give weights "
+            "and confounds to Moments.from_views."
+        )
+
+
+def _require_fitted_rows(data: Data, method: str) -> None:
+    evidence = data.evidence
+    ample = evidence.moments.effective_n >= CROWDED_ROWS * len(evidence.moments.whitened)
+    if not (evidence.is_from_rows or (ample and evidence.has_groups)):
+        raise ValueError(
+            f"{method} resamples rows, and these moments have too few groups of them, or too few "
+            "rows for their columns. Pass the fitted rows in memory, or use certify or "
+            "classical_test."
         )
     if data.held_out:
         raise ValueError(

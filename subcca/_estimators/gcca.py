@@ -5,7 +5,8 @@ from typing import Any
 from sklearn.exceptions import ConvergenceWarning
 
 from subcca._estimators import parameters
-from subcca._estimators.base import Fit, LinearEstimator, check_components
+from subcca._estimators.base import Fit, check_components
+from subcca._estimators.streaming import Streaming
 from subcca._inference.evidence import Evidence
 from subcca._inference.ranks import shared_rank
 from subcca._inference.targets import GccaTarget
@@ -16,7 +17,7 @@ from subcca._spectral.whitening import Whitening
 from subcca._views.split import Split
 
 
-class GCCA(LinearEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class GCCA(Streaming, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Find the directions in each view that correlate most with the other views.
 
     With two views, every criterion is plain CCA.

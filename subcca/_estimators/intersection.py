@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from subcca._estimators import parameters
-from subcca._estimators.base import Fit, LinearEstimator, check_components
+from subcca._estimators.base import Fit, check_components
+from subcca._estimators.streaming import Streaming
 from subcca._inference.evidence import Evidence
 from subcca._inference.joint import Intersection, intersections
 from subcca._inference.ranks import pairwise_ranks
@@ -19,7 +20,7 @@ from subcca._views.layout import Layout, by_label
 from subcca._views.split import Split
 
 
-class IntersectionFilter(LinearEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class IntersectionFilter(Streaming, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Find the directions that each view shares with every other view.
 
     ``GCCA`` returns the strongest correlations, even those that only two views have. The filter
@@ -85,6 +86,9 @@ class IntersectionFilter(LinearEstimator, auto_wrap_output_keys=None):  # type: 
         super()._check_parameters()
         parameters.choice("weighting", self.weighting, ("precision", "uniform"))
         parameters.number("max_angle", self.max_angle, 0, 90)
+
+    def _tests_ranks(self) -> bool:
+        return parameters.is_auto(self.pairwise_ranks)
 
     def _solve(self, whitening: Whitening, evidence: Evidence) -> Fit:
         moments, m = whitening.moments, len(whitening.shrinkage)

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 
 from subcca._estimators import parameters
 from subcca._runtime.kernels import Array
+from subcca._views.table import is_tensor
 
 _CONTAINERS = ("default", "pandas", "polars")
 
@@ -27,10 +28,18 @@ class FrameOutput(BaseEstimator):
     def __sklearn_clone__(self) -> Self:
         return super().__sklearn_clone__().set_output(transform=self._container)
 
+    @property
+    def _container_in_use(self) -> Any:
+        return self._container or get_config()["transform_output"]
+
     def _contain(self, scores: Array, names: Sequence[Any], index: Any) -> Any:
-        container: Any = self._container or get_config()["transform_output"]
-        if container == "default":
+        if (container := self._container_in_use) == "default":
             return scores
+        if is_tensor(scores):
+            raise ValueError(
+                f"The scores of tensors stay on their device, and a {container} frame cannot. "
+                "Use set_output(transform='default'), or pass NumPy arrays."
+            )
         # narwhals needs distinct strings, and pandas does not.
         schema = [str(name) for name in (range(len(names)) if container == "pandas" else names)]
         frame = nw.from_numpy(scores, schema=schema, backend=container).to_native()

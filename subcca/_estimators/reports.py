@@ -14,8 +14,8 @@ from subcca._inference.targets import FilterTarget
 from subcca._moments.scores import correlations
 from subcca._runtime.kernels import Array
 from subcca._spectral.components import mean_over_pairs
-from subcca._study.cases import Cases, Extras
 from subcca._study.study import Study
+from subcca._views.cases import Cases, Extras
 from subcca._views.inputs import Schema
 from subcca._views.layout import some
 
@@ -76,7 +76,7 @@ class Reports(Tables, auto_wrap_output_keys=None):  # type: ignore[call-arg]
             notes,
         )
 
-    def _fit(self, study: Study, schema: Schema, extras: Extras, warn: bool = False) -> None:
+    def _fit(self, study: Study, schema: Schema) -> None:
         raise NotImplementedError
 
     def _cross_validated(self, cases: Cases) -> Array:
@@ -88,7 +88,7 @@ class Reports(Tables, auto_wrap_output_keys=None):  # type: ignore[call-arg]
         try:
             for fold in range(min(_FOLDS, n) * bool(k)):
                 train, test = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-                twin._fit(Study.of(cases[train]), self._schema, Extras())
+                twin._fit(Study.of(cases[train]), self._schema)
                 unseen = cases[test]
                 scores[:, test] = twin._own_scores(twin._adjusted(unseen.views, unseen.design))
                 scores[:, test[~cases.adjustable(train)[test]]] = np.nan

@@ -1,17 +1,25 @@
 """A linear model's scores of new rows, with their confounds removed and their holes filled."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.linalg import block_diag
 
-from subcca._estimators.transformer import ViewTransformer
-from subcca._moments.scores import project
+from subcca._estimators.transformer import ViewTransformer, signed_squares
+from subcca._moments import routes
+from subcca._moments.intake import Intake
+from subcca._moments.moments import from_pool
+from subcca._moments.pool import Policy
+from subcca._moments.scores import project, side_by_side
 from subcca._runtime.kernels import Array
 from subcca._spectral.structure import Structure
-from subcca._study.cases import Extras
 from subcca._study.completion import Completer
 from subcca._study.regression import Adjustment
-from subcca._views import holes
+from subcca._views import holes, inputs
+from subcca._views.bundle import located
+from subcca._views.cases import Extras
 from subcca._views.container import Views
 from subcca._views.table import dense
 
@@ -45,27 +53,97 @@ class LinearScores(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore
         None gives None. With ``output="consensus"`` the result is always one table. Unless
         ``missing="error"``, a row that lacks a whole view gets the scores that its others predict.
         """
-        views = self._read(X)
-        return self._in_form_of(X, self._adjusted(views, self._design(confounds, views)))
+        self._require_fitted()
+        if routes.is_dask(X):
+            alone = not (self._completers or self._adjustment or self._is_consensus())
+            return self._lazily(LinearScores._transform_piece, X, confounds, alone)
+        return self._in_form_of(X, *self._scores(X, confounds, self._project))
 
     def score(
         self, X: Any, y: Any = None, confounds: Any = None, sample_weight: Any = None
     ) -> float:
         """The sum over components of the signed squared correlation on X, averaged over pairs."""
-        views = self._read(X)
-        adjusted = self._adjusted(views, self._design(confounds, views))
-        return self._score(views, self._own_scores(adjusted), sample_weight)
+        self._require_fitted()
+        if not routes.is_elsewhere(X):
+            return self._score(*self._scores(X, confounds, self._own_scores), sample_weight)
+        m, _, k = self.pair_correlations_.shape
+        if routes.is_dask(X):
+            table = self._lazily(LinearScores._compared_scores, X, confounds)
+        else:
+            table = self._compared_scores(X, Extras(confounds=confounds))
+        if not k:
+            return 0.0
+        intake = Intake(m, "drop", Policy(grouped=False, holds_rows=False))
+        moments = from_pool(routes.pooled(table, Extras(sample_weight), intake))
+        loadings = block_diag(*(factor.loadings() for factor in moments.factors))
+        found = np.einsum(
+            "iaja->ija", (loadings @ moments.whitened @ loadings.T).reshape(m, k, m, k)
+        )
+        return signed_squares(found)
 
-    def _require_as_fitted(self, extras: Extras, names: tuple[str, ...] = Extras._fields) -> None:
+    def _scores(
+        self, X: Any, confounds: Any, project: Callable[[Views], list[Any]]
+    ) -> tuple[Views, list[Any]]:
+        """The views, or for tensors their outline, and what ``project`` makes of them."""
+        if not routes.is_elsewhere(X):
+            views = self._read(X)
+            design = self._design(confounds, views)
+            if design is None or all(map(holes.is_finite, views.blocks)):
+                return views, self._less_effects(project(views), design, np.asarray)
+            return views, project(self._adjusted(views, design))
+        from subcca._moments.device import DeviceViews, to_host
+
+        rows = DeviceViews(X)
+        rows.arrange(self._read(rows.header))
+        outline, scores = rows.outline(), rows.project(self.means_, self.weights_)
+        design = self._design(to_host(confounds), outline)
+        scores = self._less_effects(scores, design, rows.send)
+        holey = np.flatnonzero(sum(np.diff(b.indptr) for b in outline.blocks if b is not None))
+        if len(holey):
+            with located(f"the {len(holey)} rows with holes, the first at position {holey[0]}"):
+                own = None if design is None else design[holey]
+                for whole, part in zip(scores, project(self._adjusted(rows.on_host(holey), own))):
+                    if whole is not None:
+                        whole[rows.send(holey)] = rows.send(part)
+        return outline, scores
+
+    def _less_effects(self, scores: list[Any], design: Array | None, send: Callable) -> list[Any]:
+        """Adjusting the scores, and not the columns, takes no copy of those."""
+        if self._adjustment is None or design is None:
+            return scores
+        steps = send(design - self._adjustment.centre)
+        effects = map(np.matmul, self._adjustment.effects, self.weights_)
+        return [s if s is None else s - steps @ send(e) for s, e in zip(scores, effects)]
+
+    def _lazily(self, method: Callable, X: Any, confounds: Any, separable: bool = False) -> Any:
+        from subcca._views import chunks
+
+        if self._container_in_use == "polars":
+            raise ValueError("Dask has no polars frames. Use set_output(transform='pandas').")
+        # Workers do not share scikit-learn's settings, and a later fit must not change the result.
+        model = self._twin(_container=self._container_in_use, _stream=None, _sums=None, _pilot=None)
+        return chunks.mapped(X, Extras(confounds=confounds), partial(method, model), separable)
+
+    def _transform_piece(self, X: Any, extras: Extras) -> Any:
+        return self.transform(X, extras.confounds)
+
+    def _compared_scores(self, X: Any, extras: Extras) -> Any:
+        views, scores = self._scores(X, extras.confounds, self._own_scores)
+        inputs.require_all(views, "score compares every view.")
+        return side_by_side([own[:, : self.pair_correlations_.shape[2]] for own in scores])
+
+    def _require_as_fitted(
+        self, given: tuple[str, ...], names: tuple[str, ...] = Extras._fields
+    ) -> None:
         for name in names:
-            if name in self._fitted_with and name not in extras.given:
+            if name in self._fitted_with and name not in given:
                 raise ValueError(f"The model was fitted with {name}, {_WHY[name]}")
-        if extras.confounds is not None and self._adjustment is None:
+        if "confounds" in given and self._adjustment is None:
             raise ValueError("The model was fitted without confounds. Pass them to fit too.")
 
     def _design(self, confounds: Any, views: Views) -> Array | None:
         extras = Extras(confounds=confounds).beside(views)
-        self._require_as_fitted(extras, ("confounds",))
+        self._require_as_fitted(extras.given, ("confounds",))
         if self._adjustment is None:
             return None
         optional = holes.blank_rows(views) | (self._completers is not None)

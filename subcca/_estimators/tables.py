@@ -11,7 +11,7 @@ from subcca._estimators.error_bars import ErrorBars
 from subcca._inference.sharing import MOST_VIEWS, shared_parts
 from subcca._runtime.kernels import Array
 from subcca._spectral.whitening import whiten
-from subcca._study.cases import Extras
+from subcca._views.cases import Extras
 from subcca._views.layout import locate
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from subcca._estimators import parameters
 from subcca._estimators.output import FrameOutput
 from subcca._moments.moments import Moments
-from subcca._moments.scores import consensus, correlations
+from subcca._moments.scores import consensus, correlations, side_by_side
 from subcca._runtime.kernels import Array
 from subcca._spectral.components import mean_over_pairs
 from subcca._storage import archive
@@ -40,17 +40,17 @@ class ViewTransformer(TransformerMixin, FrameOutput, auto_wrap_output_keys=None)
         A list gives a list, a dict a dict, and one table or ``Views`` one table. A view that is
         None gives None. With ``output="consensus"`` the result is always one table.
         """
-        return self._in_form_of(X, self._read(X))
+        views = self._read(X)
+        return self._in_form_of(X, views, self._project(views))
 
-    def _in_form_of(self, X: Any, views: Views) -> Any:
-        scores = self._project(views)
+    def _in_form_of(self, X: Any, views: Views, scores: list[Any]) -> Any:
         names = self._score_names()
         if self._is_consensus():
             return self._contain(consensus(scores, self.pair_correlations_), names[0], views.index)
         if inputs.is_one_table(X) or isinstance(X, Views):
             inputs.require_all(views, "Pass a list or dict to leave a view out.")
             return self._contain(
-                np.hstack(scores), [n for view in names for n in view], views.index
+                side_by_side(scores), [n for view in names for n in view], views.index
             )
         tables = [
             None if values is None else self._contain(values, labels, views.index)
@@ -82,8 +82,7 @@ class ViewTransformer(TransformerMixin, FrameOutput, auto_wrap_output_keys=None)
                 [own[used] for own in scores],
                 read_weights(sample_weight, views, used),
             )
-        found = correlations(scores, weights)
-        return float(mean_over_pairs(found * np.abs(found)).sum())
+        return signed_squares(correlations(scores, weights))
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the model to one file, for ``subcca.load``. It holds no pickle and no rows."""
@@ -97,7 +96,7 @@ class ViewTransformer(TransformerMixin, FrameOutput, auto_wrap_output_keys=None)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the columns of one table of scores, such as ``gene__gcca0``."""
-        check_is_fitted(self)
+        self._require_fitted()
         if input_features is not None:
             known = getattr(self, "feature_names_in_", input_features)
             if len(input_features) != self._schema.width:
@@ -149,6 +148,12 @@ class ViewTransformer(TransformerMixin, FrameOutput, auto_wrap_output_keys=None)
         kept = {name: value for name, value in vars(self).items() if not name.endswith("_")}
         self.__dict__ = kept | fitted | attributes
 
+    def _twin(self, **changes: Any) -> Self:
+        """A shallow copy, with some attributes changed."""
+        twin = object.__new__(type(self))
+        twin.__dict__ = vars(self) | changes
+        return twin
+
     def _score_names(self) -> list[list[str]]:
         layout, stem = self._schema.layout, type(self).__name__.lower()
         if self._is_consensus():
@@ -158,6 +163,10 @@ class ViewTransformer(TransformerMixin, FrameOutput, auto_wrap_output_keys=None)
             [f"{view}__{stem}{a}" for a in range(width)]
             for view, width in zip(views, self._score_widths())
         ]
+
+
+def signed_squares(pair_correlations: Array) -> float:
+    return float(mean_over_pairs(pair_correlations * np.abs(pair_correlations)).sum())
 
 
 def refuse_moments(X: Any) -> None:

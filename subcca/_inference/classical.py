@@ -8,11 +8,10 @@ from scipy import special
 
 from subcca._inference.tables import table
 from subcca._inference.tracy_widom import noise_pvalue
-from subcca._moments.moments import Moments, measure
+from subcca._moments.moments import moments_of
 from subcca._runtime.arguments import quotient
 from subcca._runtime.kernels import Array
 from subcca._spectral.whitening import plain
-from subcca._views.inputs import read_for_fit
 from subcca._views.split import Split
 
 
@@ -63,7 +62,7 @@ def classical_test(X: Any, statistic: str = "wilks", *, views: Split = None) -> 
     if name not in _STATISTICS:
         known = ", ".join(map(repr, _STATISTICS))
         raise ValueError(f"statistic must be one of {known}; got {statistic!r}.")
-    moments = X if isinstance(X, Moments) else measure(read_for_fit(X, views)[0])[0]
+    moments = moments_of(X, views)
     n, ranks = moments.n, moments.ranks
     if len(ranks) != 2:
         raise ValueError(f"These tests compare two views, and X has {len(ranks)}. Pass a pair.")

@@ -9,8 +9,9 @@ import numpy as np
 from subcca._inference.evidence import Evidence
 from subcca._inference.flips import Flips, GroupFlips, RowFlips, tame
 from subcca._inference.residuals import Residuals, squared_lengths
+from subcca._moments.count import AMPLE_ROWS
 from subcca._runtime.kernels import Array
-from subcca._spectral.whitening import AMPLE_ROWS, Whitening, automatic_shrinkage, shrunk_whitener
+from subcca._spectral.whitening import Whitening, automatic_shrinkage, shrunk_whitener
 from subcca._views.layout import spans
 
 # With fewer rows than this for each dimension, plain CCA has little power.
@@ -70,7 +71,9 @@ class Comparison:
         evidence = self.evidence
         ample = self.n >= AMPLE_ROWS * (self.p + self.q)
         if evidence.has_groups and (ample or evidence.views is None):
-            return GroupFlips(evidence.groups, self.own, self.rest, self.joint, centred)
+            flips = GroupFlips(evidence.groups, self.own, self.rest, self.joint, centred)
+            flips.terms /= np.sqrt(1 - evidence.study.spent / self.n)  # residuals are too small
+            return flips
         x, *rest = (self._tamed(z.copy()) for z in self._rows())
         y = np.hstack(rest) @ self.joint
         rows, sizes = np.hstack([x, y]), squared_lengths(x, y)

@@ -15,8 +15,6 @@ from subcca._study.study import Study
 
 Seed = int | np.random.Generator | None
 
-_FEWEST_GROUPS = 20
-
 
 class Evidence:
     """Gives rows in whitened coordinates ``z``, and makes each form only when it is asked for."""
@@ -61,7 +59,8 @@ class Evidence:
         if self.study.regroup:
             return True
         if self.views is None:
-            return self.moments.groups is not None and len(self.moments.groups) >= _FEWEST_GROUPS
+            found = self.moments.groups
+            return found is not None and len(found) >= groups.FEWEST_GROUPS
         # With few rows in a group, the rows themselves are as quick and lose nothing.
         plenty = self.n_units >= 20 * groups.N_GROUPS
         # Flipping residuals ignores what the confounds took, so that must be little.

@@ -3,11 +3,12 @@
 import numpy as np
 
 from subcca._inference.evidence import Evidence
+from subcca._moments.count import AMPLE_ROWS
 from subcca._runtime.kernels import Array
 from subcca._spectral.components import unit_scores
 from subcca._spectral.eigen import top_singular
 from subcca._spectral.projectors import Pairwise
-from subcca._spectral.whitening import AMPLE_ROWS, Whitening, shrunk_whitener
+from subcca._spectral.whitening import Whitening, shrunk_whitener
 
 _FOLDS = 5
 

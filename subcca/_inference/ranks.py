@@ -9,9 +9,10 @@ from subcca._inference.comparison import CROWDED_ROWS, Comparison
 from subcca._inference.evidence import Evidence
 from subcca._inference.flips import count_above_flips
 from subcca._inference.tracy_widom import noise_threshold
+from subcca._moments.count import AMPLE_ROWS
 from subcca._runtime.kernels import Array
 from subcca._spectral.eigen import top_singular
-from subcca._spectral.whitening import AMPLE_ROWS, Whitening, whiten
+from subcca._spectral.whitening import Whitening, whiten
 from subcca._views.layout import spans
 
 _TALL_ROWS = 30_000

@@ -6,8 +6,10 @@ import numpy as np
 from scipy.linalg import lapack
 
 from subcca._runtime.kernels import Array, kernel
+from subcca._views.container import Views
 
 EPSILON = float(np.finfo(np.float64).eps)
+_SINGLE_EPSILON = float(np.finfo(np.float32).eps)
 # A covariance loses about eps times its condition number. Past this, go back to the rows.
 WORST_CONDITION = 1e7
 # A combination of standardized columns with less spread than this is a linear dependence.
@@ -81,6 +83,16 @@ def spread(variance: Array, gain: Array, mean: Array) -> Array:
         if deviation > 2 * EPSILON * abs(mean[j]):
             result[j] = deviation
     return result
+
+
+def epsilons_of(views: Views) -> tuple[float, ...]:
+    """Each view's relative rounding."""
+    return tuple(_SINGLE_EPSILON if b.dtype == np.float32 else EPSILON for b in views.blocks)
+
+
+def regression_rounding(size: Array, offset: Array, epsilon: Array | float) -> Array:
+    """The largest residual that a column which confounds explain in full may be left with."""
+    return np.maximum(_NO_SPREAD, 4 * epsilon) * size + 4 * epsilon * np.abs(offset)
 
 
 def rounding(scale: Array, mean: Array, epsilon: float) -> Array:

@@ -1,7 +1,8 @@
 """The moments of a few dozen groups of rows: what can be resampled when the rows are gone."""
 
+import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
@@ -9,15 +10,20 @@ import numpy as np
 from subcca._moments.scatter import Reader
 from subcca._runtime.kernels import Array, kernel
 
-N_GROUPS = 61
-FEWEST_ROWS = 5
-_MOST_CELLS = 2**25
+N_GROUPS, FEWEST_GROUPS = 61, 20
+_USUAL_CELLS, _MOST_CELLS = 2**25, 2**28
+WIDEST = math.isqrt(_MOST_CELLS // FEWEST_GROUPS) - 1
 _CHUNK_CELLS = 2**19
 
 
 def affordable(rank: int) -> bool:
-    """Whether the groups of whitened views this wide fit in their budget of 256 MiB."""
-    return N_GROUPS * (rank + 1) ** 2 <= _MOST_CELLS
+    """Whether all the groups of whitened views this wide fit in their budget of 256 MiB."""
+    return affordable_count(rank) == N_GROUPS
+
+
+def affordable_count(rank: int) -> int:
+    """The groups to keep where rows cannot be: fewer past 256 MiB, and none past 2 GiB."""
+    return min(max(_USUAL_CELLS // (rank + 1) ** 2, FEWEST_GROUPS), N_GROUPS) * (rank <= WIDEST)
 
 
 def deal(count: int, n_groups: int, rng: np.random.Generator) -> Array:
@@ -72,10 +78,39 @@ def _add_products(chunk: Array, order: Array, ends: Array, right: Array, product
         start = end
 
 
-def merge_groups(parts: Sequence[Array], maps: Sequence[Array]) -> Array:
-    """Carry each part's groups through its affine map, then pool the smallest until they fit."""
-    groups = [group for part, matrix in zip(parts, maps) for group in matrix.T @ part @ matrix]
-    while len(groups) > N_GROUPS:
-        groups.sort(key=lambda group: -group[-1, -1])
-        groups.append(groups.pop() + groups.pop())
-    return np.array(groups)
+def targets(sizes: Array, sources: Array) -> Array:
+    """Which groups of these sizes another part's groups join: empty ones first, then any.
+
+    Group 0 is for rows that were not dealt at random, and joins its like.
+    """
+    if len(sizes) == 1:
+        return np.zeros_like(sources)
+    order = np.random.default_rng(int(sizes.sum().view(np.uint64))).permutation(len(sizes) - 1) + 1
+    order = order[np.argsort(sizes[order] > 0, stable=True)]
+    return np.where(sources > 0, order[(np.cumsum(sources > 0) - 1) % len(order)], 0)
+
+
+def coarsened(products: Array, least: float) -> Array:
+    """Pool the lightest groups until each has this weight, or none is left but group 0."""
+    rest, dealt = products[0], [group for group in products[1:] if group[-1, -1]]
+    while dealt and min(group[-1, -1] for group in dealt) < least:
+        dealt.sort(key=lambda group: -group[-1, -1])
+        if len(dealt) > 1:
+            dealt.append(dealt.pop() + dealt.pop())
+        else:
+            rest = rest + dealt.pop()
+    return np.array([rest, *dealt])
+
+
+def standing_for_all(groups: Array, n: int) -> Array | None:
+    """The dealt groups; stretched about their mean, if they must speak for group 0's rows too."""
+    used = groups[1:, -1, -1] > 0
+    dealt = groups[1:] if used.all() else groups[1:][used]
+    if not groups[0, -1, -1] or not len(dealt):
+        return dealt if len(dealt) else None
+    sizes, total = dealt[:, -1, -1], groups.sum(axis=0)
+    share = sizes.sum() / total[-1, -1]
+    if share < 0.5 and share * n < max(10 * len(total), 1000):
+        return None
+    shares = (sizes / sizes.sum())[:, None, None]
+    return shares * total + (dealt - shares * dealt.sum(axis=0)) / np.sqrt(share)

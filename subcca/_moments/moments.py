@@ -1,35 +1,43 @@
 """``Moments``: all that a linear fit needs to know of its rows."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from subcca._moments import groups
+from subcca._moments import groups, routes
+from subcca._moments.confounding import Confounding, regress_out
+from subcca._moments.count import Count
 from subcca._moments.decompose import NotFinite, check_size, decompose
-from subcca._moments.factor import EPSILON, Factor
+from subcca._moments.factor import EPSILON, Factor, epsilons_of
+from subcca._moments.intake import Intake
+from subcca._moments.pool import Policy, Pool
 from subcca._moments.roots import covariance_root, square_root
 from subcca._moments.scatter import Reader
+from subcca._moments.tally import Tally
 from subcca._runtime.kernels import Array
+from subcca._runtime.threads import blas_for
+from subcca._storage import archive
 from subcca._views import holes
-from subcca._views.container import Views
-from subcca._views.inputs import read_for_fit
+from subcca._views.cases import Extras
+from subcca._views.container import Views, column_orders
+from subcca._views.inputs import Schema, read_for_fit
 from subcca._views.layout import Layout, by_label, spans
 from subcca._views.split import Split
 from subcca._views.table import Table
-
-_SINGLE_EPSILON = float(np.finfo(np.float32).eps)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Moments:
     """The count, means and covariance of several views. Any estimator can be fitted on one.
 
-    Build it with ``from_views`` or ``from_covariance``, and pool two with ``+``. The covariance
-    is held in factored form, so ill-conditioned and very wide views lose nothing.
+    Build it with ``from_views`` or ``from_covariance``, pool two with ``+``, and ``save`` it. The
+    covariance is held in factored form, so ill-conditioned and very wide views lose nothing.
 
     Attributes
     ----------
@@ -42,7 +50,7 @@ class Moments:
     whitened : array
         The covariance of all views' ``z`` side by side.
     groups : array or None
-        The moments of up to 61 groups of rows, for resampling.
+        The sums of ``[z, 1]' [z, 1]`` in up to 61 random groups of rows, for resampling.
     """
 
     n: int
@@ -51,21 +59,28 @@ class Moments:
     factors: list[Factor]
     whitened: Array
     epsilons: tuple[float, ...]
-    groups: Array | None = None
     knows_means: bool = True
     worth: float | None = None  # where weights, confounds or holes make it less than n
+    pool: Pool | None = None  # the sums that these came from, with any confounds still in
+    confounding: Confounding | None = None
 
     @classmethod
-    def from_views(cls, X: Any, views: Split = None) -> "Moments":
-        """The moments of rows, given in any form that ``fit`` takes."""
-        moments, rows = measure(read_for_fit(X, views)[0])
-        if not groups.affordable(len(moments.whitened)):
-            return moments
-        count = max(1, min(groups.N_GROUPS, moments.n // groups.FEWEST_ROWS))
-        labels = groups.deal(moments.n, count, np.random.default_rng(0))
-        return replace(
-            moments, groups=groups.group_products(moments.whitening_reader(rows), labels)
-        )
+    def from_views(
+        cls,
+        X: Any,
+        views: Split = None,
+        *,
+        sample_weight: Any = None,
+        confounds: Any = None,
+        missing: str = "error",
+    ) -> "Moments":
+        """The moments of rows, given in any form that ``fit`` takes.
+
+        Pooled moments are adjusted for the ``confounds`` of all their rows together. ``missing``
+        is "error" or "drop".
+        """
+        intake = Intake(views, missing, Policy(holds_rows=False))
+        return from_pool(routes.pooled(X, Extras(sample_weight, confounds), intake))
 
     @classmethod
     def from_covariance(
@@ -89,6 +104,11 @@ class Moments:
         return self.n if self.worth is None else self.worth
 
     @property
+    def given(self) -> tuple[str, ...]:
+        """Which of "sample_weight" and "confounds" the rows came with."""
+        return self.pool.given if self.pool else ()
+
+    @property
     def widths(self) -> tuple[int, ...]:
         """Each view's number of columns."""
         return self.layout.widths
@@ -110,34 +130,37 @@ class Moments:
         maps = [factor.weights(d) for factor, d in zip(self.factors, chosen)]
         return Reader(views.blocks, self.means, [np.ones(width) for width in self.widths], maps)
 
+    @cached_property
+    def groups(self) -> Array | None:
+        if self.pool is None or self.pool.tally is None or len(self.pool.tally.products) == 1:
+            return None
+        matrix = block_diag(*(factor.weights() for factor in self.factors))
+        if self.confounding:
+            matrix = np.vstack([matrix, -self.confounding.effects @ matrix])
+        count, found = self.pool.count, self.pool.tally.groups_of(matrix)
+        sizes = np.append(np.full(matrix.shape[1], count.correction * (1 - 1 / self.n)), 1) ** 0.5
+        found *= np.outer(sizes, sizes) * (self.n / count.weight)
+        return groups.standing_for_all(found, self.n)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write the moments to one file, for ``subcca.load``. It holds no pickle and no rows."""
+        archive.write(self.as_pool().for_sharing(), path)
+
+    def as_pool(self) -> Pool:
+        if self.pool:
+            return self.pool
+        root = square_root(self.whitened) * np.sqrt(self.n - 1)
+        blocks = [root[:, span] @ a for span, a in zip(spans(self.ranks), self._colourings())]
+        tally = Tally.of_root(np.concatenate(self.means), np.hstack(blocks), self.n)
+        schema, count = Schema.side_by_side(self.layout), Count.of(self.n)
+        return Pool(schema, count, self.epsilons, knows_means=self.knows_means, tally=tally)
+
     def __add__(self, other: "Moments") -> "Moments":
-        """Pool two sets of rows (Chan, Golub and LeVeque's update, on square roots)."""
+        """Pool two sets of rows."""
         if not isinstance(other, Moments):
             return NotImplemented
-        if self.knows_means != other.knows_means:
-            raise ValueError(
-                "Pooling needs the means of both parts, or of neither. "
-                "Give means= to Moments.from_covariance."
-            )
-        layout = self.layout.completed_by(other.layout)
-        other = other.arranged_as(layout)
-        n = self.n + other.n
-        roots = []
-        for start, end, *own in zip(
-            self.means, other.means, self._scatter_root(), other._scatter_root()
-        ):
-            scatter = np.vstack([*own, np.sqrt(self.n * other.n / n) * (end - start)])
-            roots.append(
-                np.vstack([start + (end - start) * (other.n / n), scatter / np.sqrt(n - 1)])
-            )
-        pooled = from_root(Views(roots), n, tuple(map(max, self.epsilons, other.epsilons)))
-        pooled = replace(pooled, layout=layout, knows_means=self.knows_means)
-        if self.groups is None or other.groups is None:
-            return pooled
-        if not groups.affordable(len(pooled.whitened)):
-            return pooled
-        maps = [part._affine_map_to(pooled) for part in (self, other)]
-        return replace(pooled, groups=groups.merge_groups([self.groups, other.groups], maps))
+        with blas_for(len(self.whitened) + len(other.whitened)):
+            return from_pool(Pool.of_all([self.as_pool(), other.as_pool()]))
 
     def __radd__(self, other: int) -> "Moments":
         """Let ``sum`` start from 0."""
@@ -149,31 +172,52 @@ class Moments:
     def _colourings(self) -> list[Array]:
         return [factor.colouring() for factor in self.factors]
 
-    def _scatter_root(self) -> list[Array]:
-        """Blocks of a few rows whose sums of products are those of the centred rows."""
-        root = square_root(self.whitened) * np.sqrt(self.n - 1)
-        return [root[:, span] @ a for span, a in zip(spans(self.ranks), self._colourings())]
-
-    def _affine_map_to(self, other: "Moments") -> Array:
-        """The matrix that takes our ``[z, 1]`` to the other's."""
-        weights = [factor.weights() for factor in other.factors]
-        matrix = block_diag(*(a @ w for a, w in zip(self._colourings(), weights)), 1.0)
-        steps = [(a - b) @ w for a, b, w in zip(self.means, other.means, weights)]
-        matrix[-1, :-1] = np.concatenate(steps)
-        return matrix
-
     def arranged_as(self, layout: Layout) -> "Moments":
         """The same moments with the columns of each view in the order of ``layout``."""
         if self.layout == layout:
             return self
-        numbered = [Table(np.arange(w)[None], c) for w, c in zip(self.widths, self.layout.columns)]
-        orders = [block[0] for block in Views(numbered).arranged_as(layout).blocks]
-        factors = [
-            replace(f, scale=f.scale[o], axes=(np.eye(len(o)) if f.axes is None else f.axes)[o])
-            for f, o in zip(self.factors, orders)
-        ]
-        means = [mean[order] for mean, order in zip(self.means, orders)]
-        return replace(self, layout=layout, means=means, factors=factors)
+        orders = column_orders(self.layout, layout)
+        factors = []
+        for f, order in zip(self.factors, orders):
+            axes, known = np.eye(len(f.scale)) if f.axes is None else f.axes, order >= 0
+            factors.append(replace(f, scale=f.scale[order] * known, axes=(axes[order].T * known).T))
+        means = [mean[order] * (order >= 0) for mean, order in zip(self.means, orders)]
+        arranged = replace(self, layout=layout, means=means, factors=factors)
+        vars(arranged)["groups"] = self.groups  # the pool keeps its own order
+        return arranged
+
+
+def from_pool(pool: Pool) -> Moments:
+    """The moments of a pool's rows, with any confounds regressed out."""
+    layout, count = pool.schema.layout, pool.count
+    with blas_for(min(count.n, pool.width)):
+        pool, confounding = pool.tallied(), None
+        if pool.tally is None:
+            raise ValueError(f"{layout.view(0)} has no rows with numbers. Pass some rows.")
+        mean, root = pool.tally.mean_and_root()
+        if pool.design:
+            root, confounding = regress_out(mean, root, np.repeat(pool.epsilons, layout.widths))
+        rows = np.vstack([mean[: root.shape[1]], root * np.sqrt(count.correction)])
+        blocks = Views([rows[:, span] for span in spans(layout.widths)])
+        moments = from_root(blocks, count.n, pool.epsilons)
+    worth = count.worth - (confounding.spent if confounding else 0) if pool.given else None
+    return replace(
+        moments,
+        layout=layout,
+        knows_means=pool.knows_means,
+        worth=worth,
+        pool=pool,
+        confounding=confounding,
+    )
+
+
+def moments_of(X: Any, views: Split) -> Moments:
+    """Of anything that ``fit`` takes, and without groups."""
+    if isinstance(X, Moments):
+        return X
+    if routes.is_elsewhere(X):
+        return from_pool(routes.pooled(X, Extras(), Intake(views, "error", Policy(False, False))))
+    return measure(read_for_fit(X, views)[0])[0]
 
 
 def measure(views: Views, epsilons: tuple[float, ...] | None = None) -> tuple[Moments, Views]:
@@ -193,11 +237,6 @@ def measure(views: Views, epsilons: tuple[float, ...] | None = None) -> tuple[Mo
     views = holes.without_empty_columns(views)
     holes.refuse_holes(views)
     return measure(views[~holes.blank_rows(views)])
-
-
-def epsilons_of(views: Views) -> tuple[float, ...]:
-    """Each view's relative rounding."""
-    return tuple(_SINGLE_EPSILON if b.dtype == np.float32 else EPSILON for b in views.blocks)
 
 
 def from_root(views: Views, n: int, epsilons: tuple[float, ...] | None = None) -> Moments:

@@ -1,12 +1,13 @@
 """One pass over the rows: gather a cache-sized block, shift it, and let BLAS multiply it."""
 
-import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
-from numba.extending import get_cython_function_address
+from scipy.sparse import issparse
 
+from subcca._moments import sparse
+from subcca._moments.gram import SYRK, add_gram
 from subcca._runtime.kernels import Array, kernel
 from subcca._runtime.threads import THREADED_BLAS_WIDTH, allowed_threads, in_threads
 from subcca._views.layout import spans
@@ -18,11 +19,6 @@ _BLOCK_CELLS = 2**16
 _FEWEST_BLOCK_ROWS = 384
 _ANCHOR_ROWS = 64
 _CELLS_PER_THREAD = 2**18
-
-# SciPy's Python wrapper of syrk holds the GIL, and NumPy's cannot add to its output.
-_dsyrk = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 10)(
-    get_cython_function_address("scipy.linalg.cython_blas", "dsyrk")
-)
 
 
 class Reader:
@@ -41,14 +37,21 @@ class Reader:
         self.width = sum(widths)
         self.n_rows: int = blocks[0].shape[0]
         self._parts = list(zip(blocks, shifts, gains, maps, self.spans))
-        self._cells_per_row = sum(block.shape[1] for block in blocks)
+        self._cells_per_row = sum(
+            b.shape[1] if m is None or not issparse(b) else int(sparse.cells_per_row(b)) + w + 1
+            for b, m, w in zip(blocks, maps, widths)
+        )
 
     def read(self, rows: slice, out: Array, sums: Array) -> None:
         """Fill ``out`` with these rows, and add its columns to ``sums``."""
         for block, shift, gain, matrix, span in self._parts:
-            source = dense(block[rows])
+            source = block[rows]
             if matrix is None:
-                _gather(source, shift, gain, out, span.start, sums)
+                _gather(dense(source), shift, gain, out, span.start, sums)
+            elif not isinstance(source, np.ndarray):
+                with np.errstate(invalid="ignore", over="ignore"):
+                    out[:, span] = sparse.sparse_times(source, shift, gain, matrix)
+                    sums[span] += out[:, span].sum(axis=0)
             else:
                 shifted, totals = np.empty(source.shape), np.zeros(len(shift))
                 _gather(source, shift, gain, shifted, 0, totals)
@@ -70,18 +73,8 @@ class Reader:
             yield place, chunk
 
     def in_parts(self, work: Callable[[range], Result], squares: int = 1) -> list[Result]:
-        """Share the rows among threads, where there are enough of them."""
-        n_parts = self.n_rows * self._cells_per_row // _CELLS_PER_THREAD
-        if n_parts < 2:
-            return [work(range(self.n_rows))]
-        # Each part holds some squares of the width, which should be small beside its rows.
-        n_parts = min(
-            n_parts, allowed_threads(), max(2, self.n_rows // (20 * squares * self.width + 1))
-        )
-        if n_parts < allowed_threads() and self.width > THREADED_BLAS_WIDTH:
-            n_parts = 1  # BLAS's own threads share one square
-        ends = [self.n_rows * part // n_parts for part in range(n_parts + 1)]
-        return in_threads(work, [range(*ends[part : part + 2]) for part in range(n_parts)])
+        """``squares`` is how many squares of the width each part holds."""
+        return in_parts(work, self.n_rows, self._cells_per_row, squares * self.width)
 
     def table(self) -> Array:
         """All the rows."""
@@ -97,7 +90,7 @@ class Reader:
 
     def mean_and_covariance(self) -> tuple[Array, Array]:
         """Of the rows as they are read. NaN or infinity in a column shows in its variance."""
-        (sums, products), *others = self.in_parts(self._accumulate)
+        (sums, products), *others = self._sparse_sums() or self.in_parts(self._accumulate)
         for other_sums, other_products in others:
             with np.errstate(invalid="ignore", over="ignore"):
                 sums += other_sums
@@ -105,24 +98,51 @@ class Reader:
         _centre_and_mirror(products, sums, self.n_rows)
         return sums / self.n_rows, products
 
+    def _sparse_sums(self) -> list[tuple[Array, Array]]:
+        blocks, shifts, gains, maps, _ = zip(*self._parts)
+        if all(isinstance(block, np.ndarray) for block in blocks):
+            return []
+        shift, gain = np.concatenate(shifts), np.concatenate(gains)
+        if any(m is not None for m in maps) or not sparse.stays_sparse(blocks, shift):
+            return []
+        out, labels = np.zeros((1, self.width + 1, self.width + 1)), np.zeros(self.n_rows, np.uint8)
+        sparse.add_sparse_products(blocks, shift, gain, np.ones(self.n_rows), labels, out)
+        return [(out[0, :-1, -1].copy(), out[0, :-1, :-1].copy())]
+
     def _accumulate(self, rows: range) -> tuple[Array, Array]:
         sums, products = np.zeros(self.width), np.zeros((self.width, self.width))
-        width, one = ctypes.byref(ctypes.c_int(self.width)), ctypes.byref(ctypes.c_double(1.0))
-        target = products.ctypes.data
         for _, chunk in self.chunks(rows, sums=sums):
-            count = ctypes.byref(ctypes.c_int(len(chunk)))
-            _dsyrk(b"L", b"N", width, count, one, chunk.ctypes.data, width, one, target, width)
+            add_gram(SYRK, chunk, products, 1.0)
         return sums, products
+
+
+def in_parts(work: Callable[[range], Result], n_rows: int, cells: int, held: int) -> list[Result]:
+    """Share rows of this many cells among threads, if there are enough of them.
+
+    Each part holds sums as large as ``held`` rows, which should be few beside its own.
+    """
+    n_parts = n_rows * cells // _CELLS_PER_THREAD
+    if n_parts < 2:
+        return [work(range(n_rows))]
+    n_parts = min(n_parts, allowed_threads(), max(2, n_rows // (20 * held + 1)))
+    if n_parts < allowed_threads() and min(cells, held) > THREADED_BLAS_WIDTH:
+        n_parts = 1  # BLAS's own threads share one square
+    ends = [n_rows * part // n_parts for part in range(n_parts + 1)]
+    return in_threads(work, [range(*ends[part : part + 2]) for part in range(n_parts)])
 
 
 def anchor(block: Block) -> tuple[Array, Array]:
     """A shift near each column's mean and a gain near one over its spread, from a few rows.
 
     Sums of products about this shift neither cancel nor overflow, whatever the offsets and
-    units, and a constant column becomes exactly zero.
+    units, and a constant column becomes exactly zero. A sparse column keeps its zeros.
     """
     step = max(1, block.shape[0] // _ANCHOR_ROWS)
-    return _anchor(np.array(dense(block[::step]), dtype=np.float64, order="C"))
+    sample = np.array(dense(block[::step]), dtype=np.float64, order="C")
+    shift, gain = _anchor(sample)
+    if not isinstance(block, np.ndarray):
+        shift[np.count_nonzero(sample, axis=0) <= len(sample) / 2] = 0
+    return shift, gain
 
 
 @kernel
@@ -142,14 +162,13 @@ def _anchor(sample: Array) -> tuple[Array, Array]:
 
 @kernel
 def _gather(source: Array, shift: Array, gain: Array, out: Array, at: int, sums: Array) -> None:
-    n, width = source.shape
-    totals = sums[at : at + width]
-    for i in range(n):
-        row = out[i, at : at + width]
+    # Unsigned indexes spare the short loop numba's test for negative ones.
+    first, width = np.uint64(at), np.uint64(source.shape[1])
+    for i in range(len(source)):
         for j in range(width):
             value = (source[i, j] - shift[j]) * gain[j]
-            row[j] = value
-            totals[j] += value
+            out[i, first + j] = value
+            sums[first + j] += value
 
 
 @kernel

@@ -1,5 +1,6 @@
 """Rows through given weights, and the correlations of the scores that result."""
 
+import sys
 from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
@@ -11,6 +12,7 @@ from subcca._moments.scatter import Reader
 from subcca._runtime.kernels import Array
 from subcca._views.container import Views
 from subcca._views.holes import refuse_holes
+from subcca._views.table import is_tensor
 
 
 def project(
@@ -32,7 +34,14 @@ def consensus(scores: Sequence[Array | None], pair_correlations: Array) -> Array
     k = pair_correlations.shape[2]
     present = {i: values[:, :k] for i, values in enumerate(scores) if values is not None}
     variance = pair_correlations[list(present)][:, list(present)].sum(axis=(0, 1))
-    return sum(present.values()) / np.sqrt(np.where(variance > 1e-12, variance, 1.0))
+    total: Any = sum(present.values())
+    sizes = np.sqrt(np.where(variance > 1e-12, variance, 1.0))
+    return total / (total.new_tensor(sizes) if is_tensor(total) else sizes)
+
+
+def side_by_side(scores: list[Any]) -> Any:
+    """One array or, of tensors, one tensor."""
+    return (sys.modules["torch"] if is_tensor(scores[0]) else np).hstack(scores)
 
 
 def correlations(

@@ -81,6 +81,14 @@ def blas_for(width: int) -> AbstractContextManager[None]:
     return _serial if width <= THREADED_BLAS_WIDTH else nullcontext()
 
 
+def blas_for_rows(n: int, widths: Sequence[int]) -> AbstractContextManager[None]:
+    """For views of this shape. Very wide ones are as much work as a large square."""
+    kept = sum(min(width, n) for width in widths)
+    return blas_for(
+        max(kept, int((8 * min(kept, n) ** 2 * sum(widths)) ** (1 / 3)) * (n < max(widths)))
+    )
+
+
 def in_threads(
     work: Callable[[Task], Result],
     tasks: Sequence[Task],

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from subcca._moments.moments import Moments, measure
+from subcca._moments.moments import moments_of
 from subcca._runtime.kernels import Array
 from subcca._runtime.memory import require_memory
 from subcca._spectral.whitening import Blocks
-from subcca._views.inputs import read_for_fit
 from subcca._views.split import Split
 
 
@@ -23,7 +22,7 @@ def normalized_cross_covariances(
     are symmetric, and pseudo-inverses where a view is singular. The singular values of
     ``R[i, j]`` are that pair's canonical correlations.
     """
-    moments = X if isinstance(X, Moments) else measure(read_for_fit(X, views)[0])[0]
+    moments = moments_of(X, views)
     width, names = sum(moments.widths), moments.layout.names
     require_memory(width**2, f"A cross-covariance of {width:,} columns", "Select fewer columns.")
     turns = []

@@ -8,6 +8,7 @@ from itertools import accumulate, product
 import numpy as np
 from scipy import special
 
+from subcca._moments.count import AMPLE_ROWS
 from subcca._moments.decompose import transform_blocks
 from subcca._moments.factor import cholesky
 from subcca._moments.moments import Moments
@@ -15,8 +16,6 @@ from subcca._runtime.kernels import Array
 from subcca._runtime.threads import in_threads
 from subcca._views.layout import spans
 
-# Rows for each dimension of a pair of views, from which on plain CCA needs no help.
-AMPLE_ROWS = 10
 _LEAST_NOISE = 0.1
 
 

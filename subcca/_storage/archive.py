@@ -14,7 +14,7 @@ import numpy as np
 from subcca._runtime.kernels import Array
 from subcca._storage.tree import decode, encode
 
-FORMAT, VERSION = "subcca model", 1
+FORMAT, VERSION = "subcca model", 2
 _DAMAGE = (zipfile.BadZipFile, EOFError, LookupError, ValueError, TypeError, RuntimeError, OSError)
 
 

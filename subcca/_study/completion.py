@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from subcca._moments.count import AMPLE_ROWS
 from subcca._moments.factor import Factor, reciprocal
 from subcca._moments.moments import measure
 from subcca._runtime.kernels import Array, kernel
 from subcca._study.regression import Regression
 from subcca._views.container import Views
 
-_AMPLE_ROWS = 10
 _LEAST_VARIANCE = 1e-6
 _MOST_ROUNDS, _SETTLED = 12, 1e-2
 
@@ -30,7 +30,7 @@ class Completer:
             return cls(factor.scale, np.zeros((len(factor.scale), 0)))
         _, sizes, turn = np.linalg.svd(factor.root)
         variances = sizes**2
-        if n >= _AMPLE_ROWS * width:
+        if n >= AMPLE_ROWS * width:
             noise = max(variances[-1] * (factor.rank == width), _LEAST_VARIANCE)
             kept = variances > noise
         else:

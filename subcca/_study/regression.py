@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from subcca._moments.factor import regression_rounding
 from subcca._moments.moments import measure
 from subcca._runtime.kernels import Array, kernel
 from subcca._views.confounds import Confounds, Encoding
 from subcca._views.container import Views
 from subcca._views.table import Block, dense
-
-_EXPLAINED = 1e-11
 
 
 class Regression:
@@ -57,8 +56,8 @@ class Regression:
         """
         block, rows = dense(block), np.empty(block.shape)
         first = block[0].astype(np.float64)
-        rounding = max(_EXPLAINED, 4 * epsilon) * _weighted_steps(block, first, self.roots, rows)
-        rounding += 4 * epsilon * np.abs(first) * self.roots.max()
+        sizes = _weighted_steps(block, first, self.roots, rows)
+        rounding = regression_rounding(sizes, first * self.roots.max(), epsilon)
         coordinates = self.basis.T @ rows
         left, right = self.basis, coordinates
         if np.ptp(self.roots):

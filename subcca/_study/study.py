@@ -8,15 +8,18 @@ from itertools import combinations
 import numpy as np
 
 from subcca._moments import groups
-from subcca._moments.moments import Moments, epsilons_of, measure
+from subcca._moments.count import Count
+from subcca._moments.factor import epsilons_of
+from subcca._moments.moments import Moments, from_pool, measure
+from subcca._moments.pool import Pool
 from subcca._runtime.kernels import Array
 from subcca._runtime.memory import require_memory
 from subcca._runtime.threads import in_threads
-from subcca._study.cases import Cases, Extras
 from subcca._study.completion import completed
 from subcca._study.em import Likelihood
 from subcca._study.regression import Adjustment, Regression
 from subcca._views import holes
+from subcca._views.cases import Cases, Extras, left_out
 from subcca._views.container import Views
 from subcca._views.layout import spans
 from subcca._views.table import dense
@@ -49,19 +52,32 @@ class Study:
         return float(self.moments.effective_n * sizes.sum() / (sizes @ sizes))
 
     @classmethod
-    def read(cls, rows: Views | Moments, missing: str, extras: Extras) -> "Study":
-        if isinstance(rows, Moments):
-            if extras.given:
-                raise ValueError(
-                    f"Moments have no rows to apply {extras.given[0]} to. Pass the rows."
-                )
-            return cls(rows)
+    def read(cls, views: Views, missing: str, extras: Extras) -> "Study":
         if missing == "error" and not extras.given:
-            return cls(*measure(rows))
-        cases = Cases.read(rows, missing, extras)
-        return replace(
-            cls.of(cases), dropped=int(np.sum(~holes.blank_rows(rows))) - len(cases.views)
-        )
+            return cls(*measure(views))
+        cases = Cases.read(views, missing, extras)
+        return replace(cls.of(cases), dropped=left_out(views, len(cases.views)))
+
+    @classmethod
+    def of_pool(cls, pool: Pool) -> "Study":
+        if pool.tally or not pool.held:
+            return cls.of_moments(from_pool(pool))
+        return replace(cls.of(pool.cases()), dropped=pool.dropped)
+
+    @classmethod
+    def of_moments(cls, moments: Moments) -> "Study":
+        pool, found = moments.pool, moments.confounding
+        if pool is None or not pool.given:
+            return cls(moments, dropped=pool.dropped if pool else 0)
+        spent, adjustment = found.spent if found else 0, None
+        _require_enough(moments.n, pool.count.worth, spent)
+        if found and (design := pool.design):
+            effects = design.in_full(found.effects)
+            own = [effects[:, span] for span in spans(pool.schema.layout.widths)]
+            centre = design.in_full(found.centre)
+            adjustment = Adjustment(design.encoding, centre, own, design.holds_a_row)
+        count = pool.count.rows - spent
+        return cls(moments, spent=spent, count=count, adjustment=adjustment, dropped=pool.dropped)
 
     @classmethod
     def of(cls, cases: Cases) -> "Study":
@@ -70,20 +86,14 @@ class Study:
         if not len(views) or (whole and cases.weights is None and cases.design is None):
             return cls(*measure(views), cases.families)
         require_memory(3 * np.prod(views.shape, dtype=float), "Adjusting the rows", "Use fewer.")
-        weights, worth, count = _scaled(cases.weights, len(views))
-        regression = Regression(cases.design, weights)
+        count = Count.of(len(views), cases.weights)
+        regression, worth = Regression(cases.design, _scaled(cases.weights, count)), count.worth
         if whole:
             study, effects = _of_complete(views, regression, epsilons_of(views))
             share = 1.0
         else:
             study, effects, share = _of_incomplete(views, regression, worth)
-        effective = worth * share - regression.spent
-        if effective < FEWEST_ROWS - 1e-9:
-            raise ValueError(
-                f"The {len(views)} sample(s) are worth {worth * share:.3g} complete rows of equal "
-                f"weight, and the confounds take {regression.spent} of those. At least "
-                f"{FEWEST_ROWS} must be left: add rows, even out the weights or drop confounds."
-            )
+        _require_enough(len(views), worth * share, regression.spent)
         adjustment = None
         if cases.encoding is not None:
             adjustment = Adjustment(
@@ -91,23 +101,28 @@ class Study:
             )
         return replace(
             study,
-            moments=replace(study.moments, worth=effective),
+            moments=replace(study.moments, worth=worth * share - regression.spent),
             families=cases.families,
             spent=regression.spent,
-            count=count * share - regression.spent,
+            count=count.rows * share - regression.spent,
             adjustment=adjustment,
         )
 
 
-def _scaled(weights: Array | None, n: int) -> tuple[Array, float, float]:
-    """Weights whose scatter, over ``n - 1``, is the covariance; Kish's n; and the rows counted."""
+def _scaled(weights: Array | None, count: Count) -> Array:
+    """Weights whose scatter, over ``n - 1``, is the covariance."""
     if weights is None:
-        return np.ones(n), n, n
-    shares = weights / weights.max()
-    shares /= shares.sum()
-    worth = float(n if not np.ptp(weights) else 1 / np.sum(shares**2))
-    count = worth if (weights % 1).any() or weights.max() > 2**53 else float(weights.sum())
-    return shares * count * max(n - 1, 1) / max(count - 1, 1e-9), worth, count
+        return np.ones(count.n)
+    return weights / count.weight * (count.correction * max(count.n - 1, 1))
+
+
+def _require_enough(n: int, worth: float, spent: int) -> None:
+    if worth - spent < FEWEST_ROWS - 1e-9:
+        raise ValueError(
+            f"The {n} sample(s) are worth {worth:.3g} complete rows of equal weight, and the "
+            f"confounds take {spent} of those. At least {FEWEST_ROWS} must be left: add rows, even "
+            "out the weights or drop confounds."
+        )
 
 
 def _of_complete(

@@ -35,8 +35,8 @@ def one_column(name: str, given: Any, values: Array, views: "Views") -> Array:
     return np.where(order < 0, np.nan, values.ravel()[order].astype(object))
 
 
-def read_weights(sample_weight: Any, views: "Views", used: Array) -> Array:
-    """The weights of the ``used`` rows. The others may lack one."""
+def read_weights(sample_weight: Any, views: "Views", used: Array, whole: bool = True) -> Array:
+    """The weights of the ``used`` rows. The others may lack one, and a batch may weigh nothing."""
     if np.ndim(sample_weight := _readable(sample_weight)) == 0:
         sample_weight = np.full(len(views), sample_weight)
     numbers = np.asarray(Table.read(sample_weight, "sample_weight").numbers("sample_weight"))
@@ -46,7 +46,7 @@ def read_weights(sample_weight: Any, views: "Views", used: Array) -> Array:
             f"sample_weight is {weights[at]} at row position {used[at]}. Give a finite weight of "
             "at least 0; 0 leaves the row out."
         )
-    if len(weights) and not weights.any():
+    if whole and len(weights) and not weights.any():
         raise ValueError("Every sample_weight is zero. Give some rows a positive weight.")
     return weights
 

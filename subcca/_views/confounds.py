@@ -92,7 +92,8 @@ class Encoding:
     dated: list[bool]
 
     @classmethod
-    def learn(cls, confounds: Confounds) -> "Encoding":
+    def learn(cls, confounds: Confounds, whole: bool = True) -> "Encoding":
+        """From all the rows, or from a batch, in which every row may have a level to itself."""
         found: list[list[str] | None] = []
         for j, column in enumerate(confounds.columns):
             if not column.is_text:
@@ -101,14 +102,47 @@ class Encoding:
             found.append(levels := np.unique(column.values).tolist())
             if not column.declared:
                 categories.check_text(levels, confounds.where(j))
-            categories.check_levels(levels, len(column.values), confounds.where(j))
+            categories.check_levels(levels, len(column.values) * whole, confounds.where(j))
         return cls(confounds.names, found, [column.dated for column in confounds.columns])
+
+    @property
+    def width(self) -> int:
+        return sum(len(levels or "1") for levels in self.levels)
+
+    def united(self, other: "Encoding", declared: bool) -> "Encoding":
+        """With the other's levels too. Unless ``declared``, they are checked as text."""
+        if self == other:
+            return self
+        found: list[list[str] | None] = []
+        for j, at in enumerate(self._matched(other)):
+            ours, theirs = self.levels[j], other.levels[at]
+            where = f"column {self.names[j] if self.names else j!r} of confounds"
+            if (ours is None, self.dated[j]) != (theirs is None, other.dated[at]):
+                raise ValueError(
+                    f"{where} holds numbers, dates or labels in some rows, and another of those "
+                    "in the rest. Give it one type throughout."
+                )
+            found.append(levels := sorted({*ours, *theirs}) if ours and theirs else None)
+            if levels and not declared:
+                categories.check_text(levels, where)
+            categories.check_levels(levels or (), 0, where)
+        return Encoding(self.names, found, self.dated)
+
+    def places_of(self, part: "Encoding") -> list[int]:
+        """Where each column of the design of an encoding with fewer levels is in ours."""
+        ours = [(j, level) for j, levels in enumerate(self.levels) for level in levels or [""]]
+        places, order = {key: at for at, key in enumerate(ours)}, self._matched(part)
+        return [places[order.index(j), v] for j, own in enumerate(part.levels) for v in own or [""]]
+
+    def _matched(self, other: "Encoding") -> list[int]:
+        return self._places(other.names, len(other.levels), extra_ok=False)
 
     def design(self, confounds: Confounds) -> Array:
         """Numbers as they are, and an indicator for each level. A missing value gives NaN."""
-        width, parts = sum(len(levels or "1") for levels in self.levels), []
-        require_memory(4 * width * len(confounds.incomplete), "The confounds", "Merge some levels.")
-        for j, levels, dated in zip(self._places(confounds), self.levels, self.dated):
+        parts, n = [], len(confounds.columns[0].values)
+        require_memory(4 * self.width * n, "The confounds", "Merge some levels.")
+        order = self._places(confounds.names, len(confounds.columns))
+        for j, levels, dated in zip(order, self.levels, self.dated):
             column = confounds.columns[j]
             if levels is None:
                 if column.is_text or (column.dated != dated and not column.missing.all()):
@@ -126,13 +160,14 @@ class Encoding:
             parts.append(categories.indicators(np.array(fitted, dtype=str), levels)[places])
         return np.hstack(parts)
 
-    def _places(self, confounds: Confounds) -> list[int]:
-        if self.names and confounds.names and (0,) not in (self.names, confounds.names):
-            return locate(self.names, confounds.names, "confounds", "column")
-        if len(confounds.columns) != len(self.levels):
+    def _places(self, names: Labels | None, count: int, extra_ok: bool = True) -> list[int]:
+        named = self.names and names and (0,) not in (self.names, names)
+        if named and (extra_ok or count <= len(self.levels)):
+            return locate(self.names or (), names or (), "confounds", "column")
+        if count != len(self.levels):
             raise ValueError(
-                f"confounds has {len(confounds.columns)} columns, and had {len(self.levels)} in "
-                "fit. Pass the same columns."
+                f"confounds has {count} columns, and had {len(self.levels)} in fit. "
+                "Pass the same columns."
             )
         return list(range(len(self.levels)))
 

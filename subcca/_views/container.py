@@ -1,12 +1,13 @@
 """``Views``: the checked form that every input takes."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from subcca._runtime.kernels import Array
-from subcca._views.categories import Level, as_fitted
+from subcca._views.categories import Level, as_fitted, check_levels, sources
 from subcca._views.confounds import Confounds
 from subcca._views.layout import SPLIT_BY_VIEW, Labels, Layout, fold, locate, some
 from subcca._views.rows import align_rows
@@ -119,6 +120,18 @@ class Views:
         found.layout = layout
         return found
 
+    def in_order_of(self, layout: Layout) -> "Views":
+        """With the views in the order of ``layout`` if it has the same names; else as they are."""
+        ours = self.layout
+        if not layout.shares_names(ours) or len(ours.names) != len(layout.names):
+            return self
+        order = locate(layout.names, ours.names, "X", "view")
+        found = self.with_blocks([self.blocks[i] for i in order])
+        widths = tuple(ours.widths[i] for i in order)
+        columns = tuple(ours.columns[i] for i in order)
+        found.layout = Layout(layout.names, widths, columns, layout.named)
+        return found
+
     def with_blocks(self, blocks: list[Block]) -> "Views":
         """Other numbers for the same rows and columns."""
         found = Views.__new__(Views)
@@ -151,6 +164,66 @@ class Views:
                 "in the same order; a single row is x.reshape(1, -1)."
             )
         return block
+
+
+def stacked(parts: Sequence[Views]) -> Views:
+    """The rows of several, which have one layout."""
+    if len(parts) == 1:
+        return parts[0]
+    found = parts[0].with_blocks(
+        [
+            sparse.vstack([sparse.csr_array(block) for block in blocks], "csr")
+            if any(map(sparse.issparse, blocks))
+            else np.concatenate(blocks)
+            for blocks in zip(*(part.blocks for part in parts))
+        ]
+    )
+    found.index = found.confounds = None
+    return found
+
+
+def pooled_layout(ours: Layout, theirs: Layout) -> Layout:
+    """Our layout, with the names and the levels that only theirs has. Other columns must match."""
+    if ours == theirs:
+        return ours
+    widths = [source_widths(layout) for layout in (ours, theirs)]
+    names = [[fold(name) for name in layout.names] for layout in (ours, theirs)]
+    if widths[0] != widths[1] or (ours.shares_names(theirs) and names[0] != names[1]):
+        raise ValueError(
+            f"Views {ours.names} of widths {widths[0]} cannot be pooled with views "
+            f"{theirs.names} of widths {widths[1]}. Give both the same views, in one order, and "
+            "the same columns."
+        )
+    columns = tuple(
+        _with_all_levels(own, other) if own and other else own or other
+        for own, other in zip(ours.columns, theirs.columns)
+    )
+    named = ours if ours.named else theirs
+    sizes = tuple(len(own) if own else width for own, width in zip(columns, ours.widths))
+    layout = Layout(named.names, sizes, columns, named.named)
+    column_orders(theirs, layout)  # which refuses columns that do not match
+    return layout
+
+
+def source_widths(layout: Layout) -> tuple[int, ...]:
+    """The widths before categorical columns were expanded."""
+    return tuple(len(sources(c)) if c else w for c, w in zip(layout.columns, layout.widths))
+
+
+def column_orders(given: Layout, wanted: Layout) -> list[Array]:
+    """Where each view's wanted columns are, or -1 for a level that the given ones lack."""
+    numbered = [Table(np.arange(w)[None] + 1, c) for w, c in zip(given.widths, given.columns)]
+    return [block[0] - 1 for block in Views(numbered).arranged_as(wanted).blocks]
+
+
+def _with_all_levels(ours: Labels, theirs: Labels) -> Labels:
+    known, more = _levels_by_column(ours), _levels_by_column(theirs)
+    found: list[Hashable] = []
+    for column in sources(ours):
+        levels = sorted({*known.get(fold(column), ()), *more.get(fold(column), ())})
+        check_levels(levels, 0, f"column {column!r}")
+        found += [Level(column, v) for v in levels] if fold(column) in known else [column]
+    return tuple(found)
 
 
 def _read(name: Hashable, view: Any) -> Table | None:

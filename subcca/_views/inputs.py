@@ -34,11 +34,25 @@ class Schema:
 
     def read(self, X: Any, model: str) -> Views:
         """Read new rows in any form, arranged as the fitted ones were."""
+        return self.cut(X, model).arranged_as(self.layout)
+
+    def with_layout(self, layout: Layout) -> "Schema":
+        """For the same tables, once more of their names or levels are known."""
+        if layout == self.layout:
+            return self
+        if self.columns is None and self.positions == Schema.side_by_side(self.layout).positions:
+            return Schema.side_by_side(layout)
+        positions = dict(zip(layout.names, self.positions.values()))
+        return Schema(layout, self.width, self.columns, positions)
+
+    def cut(self, X: Any, model: str, extra_ok: bool = True) -> Views:
+        """New rows as views, whose columns may be in any order."""
         if not is_one_table(X):
-            return Views(X).arranged_as(self.layout)
+            return Views(X)
         table = Table.read(X, "X", vector_ok=False)
         positions = self.positions
-        if self.columns and table.columns and table.columns != self.columns:
+        by_name = self.columns and (extra_ok or table.width <= self.width)
+        if by_name and table.columns and table.columns != self.columns:
             positions = {
                 name: locate(
                     sources(labels or ()), table.columns, f"X, for view {name!r},", "column"
@@ -50,7 +64,7 @@ class Schema:
                 f"X has {table.width} features, but {model} is expecting {self.width} features as "
                 "input. Pass the fitted columns, or a list with None for each view that you lack."
             )
-        return _cut(table, positions, self.layout.named).arranged_as(self.layout)
+        return _cut(table, positions, self.layout.named)
 
 
 def read_for_fit(X: Any, split: Split, confounds_ok: bool = False) -> tuple[Views, Schema]:
@@ -92,12 +106,14 @@ def require_several(layout: Layout) -> None:
         )
 
 
-def check_split(layout: Layout, split: Split) -> None:
+def check_split(layout: Layout, split: Split, pooled: bool = False) -> None:
     """``views=`` has nothing to split when X is already views, but must not contradict them."""
     if split is None:
         return
     if isinstance(split, Integral):
         agrees = split == len(layout.widths)
+    elif isinstance(split, Mapping | str):
+        agrees = pooled and (tuple(split) == layout.names or (split == "prefix" and layout.named))
     else:
         agrees = isinstance(split, list | tuple) and tuple(split) == layout.widths
     if not agrees:

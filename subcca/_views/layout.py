@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
@@ -23,16 +23,6 @@ class Layout:
     widths: tuple[int, ...]
     columns: tuple[Labels | None, ...]
     named: bool
-
-    def completed_by(self, other: "Layout") -> "Layout":
-        """This layout with the names that only the other has, if both have the same views."""
-        if self.widths != other.widths or (self.shares_names(other) and self.names != other.names):
-            raise ValueError(
-                f"Views {self.names} of widths {self.widths} cannot be pooled with views "
-                f"{other.names} of widths {other.widths}. Give both the same views, in one order."
-            )
-        columns = tuple(ours or theirs for ours, theirs in zip(self.columns, other.columns))
-        return replace(self if self.named else other, columns=columns)
 
     def shares_names(self, given: "Layout") -> bool:
         """Whether the given views are to be matched with ours by name, and not by position."""

@@ -1,5 +1,6 @@
 """One array, sparse matrix or frame, and how it becomes a block of numbers."""
 
+import sys
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -29,6 +30,12 @@ class Table:
         if isinstance(data, Table):
             return data
         if type(data) is not np.ndarray:
+            if is_lazy(data) or (is_tensor(data) and (data.requires_grad or not data.is_cpu)):
+                raise TypeError(
+                    f"{owner} is a Dask collection, or a tensor off the host or with a gradient, "
+                    "and this call needs its rows in memory. Give a plain list or dict of such "
+                    "views to fit, transform, score or certify; for the rest, fetch some rows."
+                )
             if type(data).__name__ in ("Categorical", "CategoricalIndex"):
                 import pandas  # NumPy would take numbered categories for numbers
 
@@ -165,6 +172,15 @@ class Table:
             ) from error
 
 
+def is_lazy(data: object) -> bool:
+    """Whether this is a Dask collection."""
+    return hasattr(type(data), "to_delayed")
+
+
+def is_tensor(data: object) -> bool:
+    return isinstance(data, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
 def is_categorical(dtype: object) -> bool:
     return isinstance(dtype, nw.Categorical | nw.Enum)
 
@@ -183,6 +199,24 @@ def take_columns(data: Any, positions: Sequence[int]) -> Any:
     if list(positions) != list(range(first, stop)):
         return data[:, list(positions)]
     return data if len(positions) == data.shape[1] else data[:, first:stop]
+
+
+def adjoined(blocks: Sequence[Block]) -> list[Block]:
+    """With neighbouring columns of one array as one block again, which is quicker to read."""
+    found = list(blocks[:1])
+    for block in blocks[1:]:
+        last = found[-1]
+        if (
+            type(last) is type(block) is np.ndarray
+            and last.base is block.base is not None
+            and (last.dtype, last.strides) == (block.dtype, block.strides)
+            and block.ctypes.data - last.ctypes.data == last.shape[1] * last.strides[1]
+        ):
+            shape = (len(last), last.shape[1] + block.shape[1])
+            found[-1] = np.lib.stride_tricks.as_strided(last, shape)
+        else:
+            found.append(block)
+    return found
 
 
 def dense(block: Block) -> Array:

@@ -63,11 +63,3 @@ def filled(views: Views) -> Views:
 def named_like(blocks: Sequence[Any], layout: Layout) -> Views:
     """Views of other widths under the same names."""
     return Views(dict(zip(layout.names, blocks)) if layout.named else list(blocks))
-
-
-def joined(parts: Sequence[Views]) -> Views:
-    if len(parts) == 1:
-        return parts[0]
-    columns = zip(*(part.blocks for part in parts))
-    blocks = [sparse.vstack(c, "csr") if sparse.issparse(c[0]) else np.vstack(c) for c in columns]
-    return named_like(blocks, parts[0].layout).arranged_as(parts[0].layout)

@@ -234,7 +234,8 @@ class NeuralGCCA(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore[c
         """
         self._require_fitted()
         form = next(self._flat_batches(X))
-        return self._in_form_of(form, self._read(X))
+        views = self._read(X)
+        return self._in_form_of(form, views, self._project(views))
 
     def certify(self, X: Any, level: float = 0.95, **options: Any) -> Certificate:
         """Bound the head's error for the frozen encoders, on rows that they were not trained on.

@@ -10,9 +10,9 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, WeightedRando
 
 from subcca._runtime.kernels import Array
 from subcca._views import inputs
-from subcca._views.container import Views
+from subcca._views.container import Views, stacked
 from subcca._views.split import Split
-from subcca.neural._arrays import Shape, blank_rows, filled, flattened, joined
+from subcca.neural._arrays import Shape, blank_rows, filled, flattened
 
 Fetch = Callable[[Iterable[Array]], Iterator[Any]]
 
@@ -142,7 +142,7 @@ def _split_places(
         return read(training[batch] for batch in shuffled(len(training), size, seed, step))
 
     stopping, head, sample = (
-        joined(list(read(_pieces(part)))) for part in (*held_out, training[: caps[2]])
+        stacked(list(read(_pieces(part)))) for part in (*held_out, training[: caps[2]])
     )
     in_memory = None if views is None else (views, training)
     return Rows(schema, shapes, stopping, head, sample, len(training), batches, in_memory)
@@ -205,4 +205,4 @@ def _at_least(parts: Iterator[Views], n: int) -> Views:
         taken.append(part)
         if (n := n - len(part)) <= 0:
             break
-    return joined(taken)
+    return stacked(taken)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from subcca import GCCA, IntersectionFilter
+from subcca import GCCA, IntersectionFilter, Moments
 from subcca._storage.archive import VERSION
 
 FOLDER = Path(__file__).parent / "saved"
@@ -33,7 +33,7 @@ def arguments(name):
         views["gene"].iloc[::9, 1] = np.nan
         views["scan"]["grade"] = pd.Categorical(["low", "high"] * 120)
         return views, {"confounds": confounds}
-    return views, {}
+    return views, {"confounds": confounds} if name == "stream" else {}
 
 
 def model(name):
@@ -46,11 +46,19 @@ def model(name):
     return GCCA(missing="em", view_weights={"gene": 1, "lipid": 2, "scan": 1})
 
 
+def fitted(name):
+    X, extras = arguments(name)
+    if name != "stream":
+        return model(name).fit(X, **extras)
+    return GCCA().partial_fit(X, **extras)
+
+
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
-    for name in ("gcca", "filter", "neural"):
-        X, extras = arguments(name)
-        fitted = model(name).fit(X, **extras)
-        fitted.save(FOLDER / f"{name}-{VERSION}.subcca")
-        scores = np.hstack(list(fitted.transform(X, **extras).values()))[:10]
+    X, extras = arguments("stream")
+    Moments.from_views(X, **extras).save(FOLDER / f"moments-{VERSION}.subcca")
+    for name in ("gcca", "filter", "neural", "stream"):
+        (X, extras), found = arguments(name), fitted(name)
+        found.save(FOLDER / f"{name}-{VERSION}.subcca")
+        scores = np.hstack(list(found.transform(X, **extras).values()))[:10]
         np.savetxt(FOLDER / f"{name}-{VERSION}.csv", scores, delimiter=",")

@@ -49,6 +49,17 @@ def test_a_file_of_every_version_opens_whole(name, version):
         assert model.sample_size(10).n == pytest.approx(fresh.sample_size(10).n, rel=0.1)
 
 
+@pytest.mark.parametrize("version", range(2, VERSION + 1))
+@pytest.mark.parametrize("name", ["moments", "stream"])
+def test_a_stream_of_every_version_goes_on(name, version):
+    found = load(examples.FOLDER / f"{name}-{version}.subcca")
+    X, extras = examples.arguments("stream")
+    model = found.set_params(n_components=1) if name == "stream" else GCCA(1).partial_fit(found)
+    assert model.partial_fit(X, **extras).n_samples_ == 480
+    expected = GCCA(1).fit(X, sample_weight=2, **extras).transform(X, **extras)
+    assert_same_scores(model.transform(X, **extras).values(), expected.values())
+
+
 @pytest.mark.parametrize(
     "options",
     [

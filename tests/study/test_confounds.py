@@ -7,7 +7,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 
-from subcca import GCCA, Moments, Views
+from subcca import GCCA, Moments, Views, classical_test
 from tests.checks import assert_same_scores
 
 
@@ -153,7 +153,7 @@ def test_views_carry_their_confounds_through_any_tool(confounded, confounds, rng
     with pytest.raises(ValueError, match="carry their confounds already"):
         model.transform(X, confounds)
     with pytest.raises(ValueError, match="can adjust for these views' confounds"):
-        Moments.from_views(X)
+        classical_test(X)
 
 
 def test_letter_case_parts_declared_levels_and_is_forgiven_later(confounded, confounds):

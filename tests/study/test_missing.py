@@ -6,8 +6,8 @@ from sklearn.utils import get_tags
 from benchmarks import messy
 from benchmarks.simulate import planted
 from subcca import GCCA
-from subcca._study.cases import Extras
 from subcca._study.study import Study
+from subcca._views.cases import Extras
 from subcca._views.container import Views
 from tests.checks import assert_same_scores
 

@@ -1,5 +1,6 @@
 """The rows that an analysis uses, with their weights, confounds and families."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,8 +11,9 @@ from subcca._runtime.kernels import Array
 from subcca._views import holes
 from subcca._views.alongside import read_weights
 from subcca._views.confounds import Confounds, Encoding
-from subcca._views.container import Views
+from subcca._views.container import Views, stacked
 from subcca._views.families import read_families
+from subcca._views.layout import Layout
 
 MISSING = ("error", "drop", "em")
 
@@ -49,22 +51,13 @@ class Cases:
     @classmethod
     def read(cls, views: Views, missing: str, extras: Extras) -> "Cases":
         views = holes.without_empty_columns(views)
-        holes.refuse_holes(views, nan_ok=missing != "error")
-        confounds = None if extras.confounds is None else Confounds.read(extras.confounds, views)
-        left_out = _incomplete(views, confounds) if missing == "drop" else holes.blank_rows(views)
-        used, weights = np.flatnonzero(~left_out), None
-        if extras.sample_weight is not None:
-            weights = read_weights(extras.sample_weight, views, used)
-            used, weights = used[weights > 0], weights[weights > 0]
+        used, weights, confounds = usable_rows(views, missing, extras, whole=True)
         families = None if extras.groups is None else read_families(extras.groups, views, used)
         kept = views if len(used) == len(views) else views[used]
         if confounds is None or not len(used):
             return cls(kept, weights, None, families)
-        confounds = confounds[used]
-        confounds.require_complete(used)
         encoding = Encoding.learn(confounds)
-        design = encoding.design(confounds)
-        return cls(kept, weights, design, families, encoding)
+        return cls(kept, weights, encoding.design(confounds), families, encoding)
 
     def __getitem__(self, rows: Array) -> "Cases":
         """Some of the rows, as if they were unrelated."""
@@ -81,13 +74,69 @@ class Cases:
         return np.asarray(np.abs(centred - centred @ seen @ seen.T).max(axis=1) < 1e-5)
 
 
-def _incomplete(views: Views, confounds: Confounds | None) -> Array:
+class Batch(NamedTuple):
+    """Some of a stream's rows. They are complete, and every weight is positive."""
+
+    views: Views
+    weights: Array | None = None
+    confounds: Confounds | None = None
+    dropped: int = 0
+
+    @classmethod
+    def read(cls, views: Views, missing: str, extras: Extras) -> "Batch":
+        if not extras.given and all(map(holes.is_finite, views.blocks)):
+            return cls(views)
+        used, weights, confounds = usable_rows(views, missing, extras)
+        if len(used) == len(views):
+            return cls(views, weights, confounds)
+        return cls(views[used], weights, confounds, left_out(views, len(used)))
+
+    def copy(self) -> "Batch":
+        """Callers reuse their buffers."""
+        views = self.views.with_blocks([block.copy() for block in self.views.blocks])
+        views.index = views.confounds = None
+        return self._replace(views=views)
+
+
+def joined(batches: Sequence[Batch], layout: Layout, encoding: Encoding | None) -> Cases:
+    views = stacked([batch.views.arranged_as(layout) for batch in batches])
+    weights = design = None
+    if any(batch.weights is not None for batch in batches):
+        weights = np.hstack([np.ones(len(v)) if w is None else w for v, w, _, _ in batches])
+    if encoding:
+        design = np.vstack([encoding.design(b.confounds) for b in batches if b.confounds])
+    return Cases(views, weights, design, None, encoding)
+
+
+def usable_rows(
+    views: Views, missing: str, extras: Extras, whole: bool = False
+) -> tuple[Array, Array | None, Confounds | None]:
+    """Their positions, weights and confounds. Unless these rows are the ``whole``, none may be."""
+    holes.refuse_holes(views, nan_ok=missing != "error")
+    confounds = None if extras.confounds is None else Confounds.read(extras.confounds, views)
+    out = _incomplete(views, confounds, whole) if missing == "drop" else holes.blank_rows(views)
+    used, weights = np.flatnonzero(~out), None
+    if extras.sample_weight is not None:
+        weights = read_weights(extras.sample_weight, views, used, whole)
+        used, weights = used[weights > 0], weights[weights > 0]
+    if confounds is not None:
+        confounds = confounds[used]
+        confounds.require_complete(used)
+    return used, weights, confounds
+
+
+def left_out(views: Views, n_used: int) -> int:
+    """The rows that were not used, though they were not blank."""
+    return int(np.sum(~holes.blank_rows(views))) - n_used
+
+
+def _incomplete(views: Views, confounds: Confounds | None, whole: bool) -> Array:
     found = np.zeros(len(views), bool) if confounds is None else confounds.incomplete
     if all(map(holes.is_finite, views.blocks)) and not found.any():
         return found
     counts = holes.missing_counts(views)
     found = found | counts.any(axis=1)
-    if (complete := len(views) - found.sum()) < 3:
+    if whole and (complete := len(views) - found.sum()) < 3:
         worst = np.count_nonzero(counts, axis=0)
         raise ValueError(
             f"Only {complete} of {len(views)} rows are complete, and {worst.max()} have holes in "

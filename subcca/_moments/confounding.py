@@ -1,0 +1,96 @@
+"""Confounds as further columns of a tally, regressed out only once all the rows are in."""
+
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+
+from subcca._moments import factor
+from subcca._runtime.kernels import Array
+from subcca._views.confounds import Confounds, Encoding
+
+
+@dataclass(frozen=True)
+class Design:
+    """A tally has every column of the encoding but the first level of each set of labels."""
+
+    encoding: Encoding
+    declared: bool  # whether every set of labels had a categorical type
+    subjects: Array  # the rows in which each column of the encoding is not 0
+
+    @classmethod
+    def of(cls, confounds: Confounds) -> tuple["Design", Array]:
+        """Also the tally's columns."""
+        encoding = Encoding.learn(confounds, whole=False)
+        matrix = encoding.design(confounds)
+        declared = all(column.declared for column in confounds.columns if column.is_text)
+        design = cls(encoding, declared, np.count_nonzero(matrix, axis=0))
+        return design, matrix[:, design.kept]
+
+    @property
+    def kept(self) -> list[int]:
+        firsts = {start for start, levels in zip(self._starts, self.encoding.levels) if levels}
+        return [j for j in range(len(self.subjects)) if j not in firsts]
+
+    @property
+    def holds_a_row(self) -> bool:
+        """Whether some effect is that of one subject alone."""
+        return bool((self.subjects == 1).any())
+
+    def __add__(self, other: "Design") -> "Design":
+        declared = self.declared and other.declared
+        encoding = self.encoding.united(other.encoding, declared)
+        subjects = np.zeros(encoding.width, dtype=int)
+        for part in (self, other):
+            subjects[encoding.places_of(part.encoding)] += part.subjects
+        return Design(encoding, declared, subjects)
+
+    def recoding(self, wider: "Design", at: int) -> tuple[Array, dict[int, list[int]]]:
+        """What ``Tally.recoded`` needs, if the confounds stand from column ``at`` on."""
+        places = wider.encoding.places_of(self.encoding)
+        old = {places[j]: at + column for column, j in enumerate(self.kept)}
+        new = {j: at + column for column, j in enumerate(wider.kept)}
+        complements = {
+            new[places[start]]: [old[place] for place in places[start + 1 : start + len(levels)]]
+            for start, levels in zip(self._starts, self.encoding.levels)
+            if levels and places[start] in new
+        }
+        return np.array([old.get(j, -1) for j in new], dtype=int), complements
+
+    def in_full(self, kept: Array) -> Array:
+        """Something with an entry for each of the tally's columns, and 0 for the first levels."""
+        found = np.zeros((len(self.subjects), *kept.shape[1:]))
+        found[self.kept] = kept
+        return found
+
+    @property
+    def _starts(self) -> list[int]:
+        return list(accumulate((len(levels or "1") for levels in self.encoding.levels), initial=0))
+
+
+@dataclass(frozen=True)
+class Confounding:
+    """What the confounds add to the columns: ``(confounds - centre) @ effects``."""
+
+    centre: Array
+    effects: Array
+    spent: int  # degrees of freedom
+
+
+def regress_out(mean: Array, root: Array, epsilons: Array) -> tuple[Array, Confounding]:
+    """The root of the first columns' residuals; ``epsilons`` is their relative rounding.
+
+    Least squares on a root of the covariance is as accurate as on the rows.
+    """
+    width, sizes = len(epsilons), np.hypot.reduce(root, initial=0)
+    centre, rows = mean[width:], root[:, :width]
+    scale = factor.spread(np.sign(sizes[width:]), factor.reciprocal(sizes[width:]), centre)
+    gain = factor.reciprocal(scale)
+    basis, spreads, axes = np.linalg.svd(root[:, width:] * gain, full_matrices=False)
+    keep = factor.exceeds_rounding(spreads, axes.T, factor.rounding(scale, centre, factor.EPSILON))
+    coordinates = basis[:, keep].T @ rows
+    residuals = rows - basis[:, keep] @ coordinates
+    rounding = factor.regression_rounding(sizes[:width], mean[:width], epsilons)
+    residuals[:, np.hypot.reduce(residuals, initial=0) <= rounding] = 0
+    effects = (axes[keep] * gain).T / spreads[keep] @ coordinates
+    return residuals, Confounding(centre, effects, int(keep.sum()))

@@ -1,0 +1,194 @@
+"""``Tally``: sums of products that merge, and that stay accurate in any order of merging."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+from scipy.linalg import lapack
+
+from subcca._moments import groups
+from subcca._moments.dealing import HostRows, squares
+from subcca._moments.factor import EPSILON, reciprocal
+from subcca._moments.frame import Frame, Spread, row_basis, suited_frame
+from subcca._runtime.kernels import Array, kernel
+
+# A shift this many variances from the mean has cost four digits.
+_FURTHEST_SHIFT = 1e4
+
+
+class Rows(Protocol):
+    """A batch, wherever it is stored."""
+
+    n_rows: int
+    width: int
+
+    def anchor(self) -> Frame:
+        """A shift and a scale from a few rows."""
+
+    def extremes(self) -> Array:
+        """Each column's least and greatest value, as two rows."""
+
+    def table(self) -> Array:
+        """All rows. Asked for only where they are fewer than the columns."""
+
+    def products(self, frame: Frame, n_groups: int) -> Array:
+        """As in ``Tally``."""
+
+
+@dataclass(frozen=True)
+class Tally:
+    """``products[g]`` is the upper triangle of the weighted sum of ``[u, 1]' [u, 1]`` in group g.
+
+    Group 0 has the rows that were not dealt at random. ``room`` is how large each coordinate's
+    sum of squares may become in this frame, or None if the frame cannot take more rows.
+    """
+
+    frame: Frame
+    products: Array
+    room: Array | None = None
+
+    @classmethod
+    def of(cls, rows: Rows, grouped: bool) -> "Tally":
+        """One pass; or two, if the first shows that its frame lost digits."""
+        frame = rows.anchor()
+        if rows.n_rows + 1 < rows.width:
+            with np.errstate(invalid="ignore", over="ignore"):
+                standardized = (rows.table() - frame.shift) / frame.scale
+            if not np.isfinite(standardized).all():
+                raise FloatingPointError
+            basis = row_basis(standardized)
+            frame = replace(frame, root=basis.T, inverse=basis)
+        n_groups = groups.affordable_count(frame.size) * grouped
+        first = cls(frame, rows.products(frame, n_groups))
+        if not squares(first.products).max() < 1e300:  # an outlier that the anchor did not see
+            low, high = rows.extremes()
+            with np.errstate(invalid="ignore", over="ignore"):
+                if not np.isfinite(high - low).all() or frame.root is not None:
+                    raise FloatingPointError
+            frame = Frame(frame.shift, np.where(high > low, high - low, 1.0))
+            first = cls(frame, rows.products(frame, n_groups))
+        spread = first.spread()
+        better, growth = suited_frame([spread])
+        near = spread.mean**2 <= _FURTHEST_SHIFT * spread.covariance.diagonal()
+        if better.root is None and frame.root is None and near.all():
+            return first._with_room(growth)
+        return cls(better, rows.products(better, n_groups))._with_room(growth)
+
+    @classmethod
+    def of_root(cls, mean: Array, root: Array, weight: float) -> "Tally":
+        """Of rows whose weighted scatter about their mean is ``root.T @ root``."""
+        products = np.eye(len(root) + 1)
+        products[-1, -1] = weight
+        scale = np.abs(root).max(axis=0, initial=0)
+        return cls(Frame(mean, scale, root * reciprocal(scale)), products[None])
+
+    @classmethod
+    def pooled(cls, parts: Sequence["Tally"]) -> "Tally":
+        """Carry each part's sums to a frame that suits them all, and add its groups to any."""
+        frame, growth = suited_frame([part.spread() for part in parts])
+        n_groups = groups.affordable_count(frame.size) * any(len(p.products) > 1 for p in parts)
+        products = np.zeros((1 + n_groups, frame.size + 1, frame.size + 1))
+        for part in parts:
+            sources = np.flatnonzero(part.products[:, -1, -1])
+            targets = groups.targets(products[:, -1, -1], sources)
+            if frame.root is None and part.frame.root is None:
+                ratio = np.where(squares(part.products) > 0, part.frame.scale, 0) / frame.scale
+                step = (part.frame.shift - frame.shift) / frame.scale
+                _add_rescaled(part.products, sources, ratio, step, targets, products)
+                continue
+            matrix = part.frame.map_to(frame)
+            matrix[:-1][squares(part.products) == 0] = 0
+            for source, target in zip(sources, targets):
+                products[target] += np.triu(matrix.T @ mirrored(part.products[source]) @ matrix)
+        return cls(frame, products)._with_room(growth)
+
+    def absorb(self, rows: HostRows) -> bool:
+        """Add rows in place, if the frame suits them."""
+        if self.room is None or not self.products.flags.carray:  # as joblib may map it
+            return False
+        return rows.add_to(self.products, self.frame, self.room - squares(self.products))
+
+    def spread(self) -> Spread:
+        total = mirrored(self.products.sum(axis=0))
+        weight = float(total[-1, -1])
+        total /= weight
+        mean = total[-1, :-1]
+        return Spread(self.frame, weight, mean, total[:-1, :-1] - np.outer(mean, mean))
+
+    def mean_and_root(self) -> tuple[Array, Array]:
+        """Of the columns: ``root.T @ root`` is their covariance, with the weight as divisor."""
+        frame, _, mean, covariance = self.spread()
+        sizes = np.sqrt(covariance.diagonal().clip(0))
+        if frame.root is not None:  # here a small variance is rounding, and must stay small
+            sizes = (sizes > 0) * sizes.max(initial=0)
+        inverse = reciprocal(sizes)
+        root = np.zeros((0, frame.size))
+        if sizes.any():
+            scaled = covariance * inverse * inverse[:, None]
+            upper, pivots, rank, _ = lapack.dpstrf(scaled, tol=4 * len(sizes) * EPSILON)
+            root = np.triu(upper[:rank])[:, pivots.argsort()] * sizes
+        return frame.shift + frame.in_columns(mean), frame.in_columns(root)
+
+    def groups_of(self, matrix: Array) -> Array:
+        """The sums of ``[z, 1]' [z, 1]`` in every group, where ``z = (x - mean) @ matrix``."""
+        frame = self.frame
+        linear = matrix * frame.scale[:, None]
+        linear = linear if frame.root is None else frame.root @ linear
+        totals = self.products[:, :, -1].sum(axis=0)
+        affine = np.block(
+            [[linear, np.zeros((len(linear), 1))], [-totals[:-1] / totals[-1] @ linear, 1.0]]
+        )
+        found = np.zeros((len(self.products), affine.shape[1], affine.shape[1]))
+        for group in np.flatnonzero(self.products[:, -1, -1]):
+            found[group] = affine.T @ mirrored(self.products[group]) @ affine
+        return found
+
+    def recoded(self, order: Array, complements: dict[int, list[int]]) -> "Tally":
+        """With its columns in this order, where -1 is a column of zeros.
+
+        Each of ``complements`` is a new column that is 1 minus the sum of some old ones.
+        """
+        frame, known = self.frame, order >= 0
+        root = np.eye(frame.size) if frame.root is None else frame.root
+        shift, scale = frame.shift[order] * known, np.where(known, frame.scale[order], 1.0)
+        found = root[:, order] * known
+        for column, others in complements.items():
+            shift[column] = 1 - frame.shift[others].sum()
+            found[:, column] = -root[:, others] @ frame.scale[others]
+        return Tally(Frame(shift, scale, found), self.products)
+
+    def ungrouped(self) -> "Tally":
+        return Tally(self.frame, self.products.sum(axis=0, keepdims=True))
+
+    def _with_room(self, growth: float) -> "Tally":
+        if not growth:
+            return self
+        found = squares(self.products)
+        if self.frame.root is not None:
+            found = np.maximum(found, self.products[:, -1, -1].sum())
+        return replace(self, room=growth * found)
+
+
+def mirrored(upper: Array) -> Array:
+    return upper + np.triu(upper, 1).T
+
+
+@kernel
+def _add_rescaled(
+    products: Array, sources: Array, ratio: Array, step: Array, targets: Array, out: Array
+) -> None:
+    """Add the products of ``u * ratio + step``, which takes no matrix product."""
+    width = len(ratio)
+    before, after = np.empty(width), np.empty(width)
+    for at in range(len(sources)):
+        source, target = products[sources[at]], out[targets[at]]
+        for i in range(width):
+            before[i] = source[i, width] * ratio[i]
+            after[i] = before[i] + source[width, width] * step[i]
+            target[i, width] += after[i]
+        target[width, width] += source[width, width]
+        for i in range(width):
+            for j in range(i, width):
+                shifted = before[i] * step[j] + step[i] * after[j]
+                target[i, j] += source[i, j] * ratio[i] * ratio[j] + shifted
