@@ -9,13 +9,21 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from scipy.linalg import subspace_angles
+from threadpoolctl import threadpool_limits
 
-from benchmarks.simulate import planted, sparse_counts
+from benchmarks.simulate import KINDS, planted, sparse_counts
 from benchmarks.timing import extra_memory, seconds, table
 from subcca import GCCA, IntersectionFilter, Moments
 
 K, BATCH = 3, 10_000
-SHAPES = [(2_000_000, (10, 10, 10)), (1_000_000, (25, 45)), (400_000, (100, 100, 100))]
+SHAPES = [
+    (2_000_000, (4, 7)),
+    (2_000_000, (10, 10, 10)),
+    (1_000_000, (25, 45)),
+    (400_000, (100, 100, 100)),
+    (100_000, (384, 384)),
+]
 
 
 def sample(n, widths):
@@ -99,19 +107,52 @@ def batches():
     """Times over that of ``GCCA(K).fit`` on the same rows in memory."""
     import torch
 
-    for n, widths in [*SHAPES, (2_000_000, (4, 7)), (100_000, (384, 384))]:
+    for n, widths in SHAPES:
         views = sample(n, widths)
         tensors, fit = list(map(torch.from_numpy, views)), seconds(lambda v=views: GCCA(K).fit(v))
+        with threadpool_limits(1):
+            alone = seconds(lambda v=views: streamed(GCCA(K), v))
+            alone /= seconds(lambda v=views: GCCA(K).fit(v))
         with tempfile.TemporaryDirectory() as folder:
             files = on_disk(views, folder)
             yield {
                 "rows x widths": f"{n:,} x {widths}",
                 "fit, ms": 1e3 * fit,
                 "`partial_fit`": seconds(lambda v=views: streamed(GCCA(K), v)) / fit,
-                '`partial_fit`, "auto"': seconds(lambda v=views: streamed(GCCA(), v)) / fit,
+                "on one thread": alone,
+                'with "auto"': seconds(lambda v=views: streamed(GCCA(), v)) / fit,
                 "memory maps": seconds(lambda X=files: GCCA(K).fit(X)) / fit,
                 "their peak, MB": extra_memory(lambda X=files: GCCA().fit(X)) / 1e6,
                 "CPU tensors": seconds(lambda X=tensors: GCCA(K).fit(X)) / fit,
+            }
+
+
+def calibration():
+    """200 streams of 5,000 rows for each law: two views of 10 columns with one shared source."""
+    for kind in KINDS[:3]:
+        for messy in (False, True):
+            rng, right, covered, widths = np.random.default_rng(1), [], [], []
+            for _ in range(200):
+                views, axes = planted(rng, 5000, (10, 10), (1.0,), kind)
+                model, extras = GCCA(), {}
+                if messy:
+                    age = rng.normal(size=(5000, 1))
+                    views = [view + age for view in views]
+                    extras = {"sample_weight": rng.exponential(size=5000), "confounds": age}
+                for rows in (slice(2500), slice(2500, None)):
+                    own = {name: values[rows] for name, values in extras.items()}
+                    model.partial_fit([view[rows] for view in views], **own)
+                right.append(model.rank_ == 1)
+                model = GCCA(1).fit(moments := model.moments_)
+                root = np.eye(10) + (np.sqrt(2) - 1) * axes[0] @ axes[0].T
+                error = np.degrees(subspace_angles(root @ model.weights_[0], root @ axes[0])[0])
+                covered.append(error <= (angle := model.certify(moments).angles[0]))
+                widths.append(angle / model.certify(views, **extras).angles[0])
+            yield {
+                "rows": kind + ", weighted and confounded" * messy,
+                "rank right, %": 100 * np.mean(right),
+                "95% certificate covers, %": 100 * np.mean(covered),
+                "its width over that from the rows": np.median(widths),
             }
 
 
@@ -190,7 +231,7 @@ def gpu():
             n = n * 3 // 4
 
 
-PARTS = (agreement, stream, batches, cluster, shapes, gpu)
+PARTS = (agreement, calibration, stream, batches, cluster, shapes, gpu)
 
 if __name__ == "__main__":
     for part in PARTS:

@@ -15,6 +15,8 @@ from subcca._study.study import Study
 
 Seed = int | np.random.Generator | None
 
+MOST_COPIED_CELLS = 2**28
+
 
 class Evidence:
     """Gives rows in whitened coordinates ``z``, and makes each form only when it is asked for."""
@@ -65,7 +67,10 @@ class Evidence:
         plenty = self.n_units >= 20 * groups.N_GROUPS
         # Flipping residuals ignores what the confounds took, so that must be little.
         plenty &= self.study.spent <= self.moments.n / 100
-        return plenty and groups.affordable(len(self.moments.whitened))
+        rank = len(self.moments.whitened)
+        # Fewer groups serve less well than the rows, unless those are too many to copy.
+        copied = self.moments.n * rank <= MOST_COPIED_CELLS
+        return plenty and (groups.affordable(rank) if copied else rank <= groups.WIDEST)
 
     @cached_property
     def groups(self) -> Array:
@@ -81,7 +86,8 @@ class Evidence:
             for span, rank in zip(reader.spans, self.moments.ranks):
                 tame(chunk[:, span], self.moments.n, rank)
 
-        return groups.group_products(reader, self.deal(self.n_groups), tame_each_view)
+        count = self.n_groups if groups.affordable(reader.width) else groups.FEWEST_GROUPS
+        return groups.group_products(reader, self.deal(count), tame_each_view)
 
     @cached_property
     def rows(self) -> Array:

@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from subcca._inference.comparison import CROWDED_ROWS, Comparison
-from subcca._inference.evidence import Evidence
+from subcca._inference.evidence import MOST_COPIED_CELLS, Evidence
 from subcca._inference.flips import count_above_flips
 from subcca._inference.tracy_widom import noise_threshold
 from subcca._moments.count import AMPLE_ROWS
@@ -82,7 +82,7 @@ class _Test(Comparison):
             if evidence.families is None:
                 left, _, right = top_singular(cross, ceiling)
                 known += _leading(self._beyond_doubt(left, joint @ right, level)[known:])
-            tall = known < ceiling and self.n >= _TALL_ROWS
+            tall = known < ceiling and _TALL_ROWS <= self.n <= 16 * MOST_COPIED_CELLS / (p + q)
             if tall and self._explained_by_tails(cross, joint, known, level):
                 return known
         elif not evidence.has_groups or self.n < CROWDED_ROWS * (p + q):

@@ -77,8 +77,8 @@ class HostRows:
         read = np.empty((self.n_rows, self.width + 1))
         self._shared(lambda rows: self._read(frame, rows, places[rows.start : rows.stop], read))
         window, threads = _mapped(read, frame), range(allowed_threads())
-        found = sum(self._shared(lambda rows: _squares(window[rows.start : rows.stop])))
-        if not np.all(found <= room):
+        sums = self._shared(lambda rows: _squares(window[rows.start : rows.stop]))
+        if not np.all(sum(sums) <= room):
             return False
         due = [np.arange(len(products)) % len(threads) == thread for thread in threads]
         try:
