@@ -38,20 +38,20 @@ OTHERS = [
 ]
 
 
-def peers(views, shrinkage):
+def peers(views, shrinkage, k=K):
     """Each peer's fit on these views. A wide problem gets shrinkage where the peer has it."""
     n, width = len(views[0]), sum(view.shape[1] for view in views)
     c = shrinkage.tolist()
-    models = {"cca-zoo MCCA": zoo.MCCA(K, shrinkage=c)}
+    models = {"cca-zoo MCCA": zoo.MCCA(k, shrinkage=c)}
     if width < 5000:
-        models["cca-zoo MCCA(pca=False)"] = zoo.MCCA(K, shrinkage=c, pca=False)
-        models["cca-zoo GCCA"] = zoo.GCCA(K, shrinkage=c)
+        models["cca-zoo MCCA(pca=False)"] = zoo.MCCA(k, shrinkage=c, pca=False)
+        models["cca-zoo GCCA"] = zoo.GCCA(k, shrinkage=c)
     if len(views) == 2:
-        models["cca-zoo RidgeCCA"] = zoo.RidgeCCA(K, shrinkage=c)
+        models["cca-zoo RidgeCCA"] = zoo.RidgeCCA(k, shrinkage=c)
     fits = {name: partial(model.fit, views) for name, model in models.items()}
     if len(views) == 2 and n > width:
         fits["statsmodels CanCorr"] = partial(CanCorr, *views)
-        fits["scikit-learn CCA"] = partial(CCA(K).fit, *views)
+        fits["scikit-learn CCA"] = partial(CCA(k).fit, *views)
     return fits
 
 

@@ -24,10 +24,14 @@ def extra_memory(call):
     return peak
 
 
+def short(number, digits=2):
+    return f"{float(f'{number:.{digits}g}'):,g}"
+
+
 def table(rows):
     """Print dicts as the lines of a Markdown table, as they come."""
     for number, row in enumerate(rows):
         if not number:
             print("\n| " + " | ".join(row) + " |\n" + "|---" * len(row) + "|")
-        cells = (f"{float(f'{x:.3g}'):g}" if isinstance(x, float) else str(x) for x in row.values())
+        cells = (short(x, 3) if isinstance(x, float) else str(x) for x in row.values())
         print("| " + " | ".join(cells) + " |", flush=True)

@@ -13,7 +13,7 @@ from subcca._inference.targets import FilterTarget, GccaTarget
 from subcca._moments.confounding import Design
 from subcca._moments.count import Count
 from subcca._moments.frame import Frame
-from subcca._moments.moments import from_pool
+from subcca._moments.moments import Moments, from_pool
 from subcca._moments.pool import Pool
 from subcca._moments.tally import Tally
 from subcca._spectral.structure import Structure
@@ -41,16 +41,16 @@ def load(path: str | os.PathLike, *, encoder: Any = None) -> Any:
     builders: dict[str, Callable] = {kind.__name__: kind for kind in _PARTS}
     builders |= {kind.__name__: partial(_linear, kind) for kind in (GCCA, IntersectionFilter)}
     builders["NeuralGCCA"] = _Neural
-    found = archive.read(path, builders)
+    found = archive.read(path, builders, lambda x: from_pool(x) if isinstance(x, Pool) else x)
     if isinstance(found, _Neural):
         from subcca.neural import NeuralGCCA, _saving  # only these models need torch
 
         return _saving.restore(_restored(NeuralGCCA), dict(found), encoder)
-    if not isinstance(found, ViewTransformer | Pool):
+    if not isinstance(found, ViewTransformer | Moments):
         raise ValueError(f"{path} holds no subcca model. Save it again with model.save.")
     if encoder is not None:
         raise ValueError(f"{path} holds no neural model, and takes no encoder. Leave it out.")
-    return from_pool(found) if isinstance(found, Pool) else found
+    return found
 
 
 class _Neural(dict):

@@ -22,8 +22,9 @@ from subcca._moments.count import AMPLE_ROWS
 from subcca._moments.groups import WIDEST
 from subcca._moments.intake import Intake
 from subcca._moments.moments import Moments
-from subcca._moments.pool import ONE_SUBJECT, Policy, Pool
+from subcca._moments.pool import Policy, Pool
 from subcca._moments.repeats import repeated_columns
+from subcca._runtime import arguments
 from subcca._runtime.kernels import Array
 from subcca._runtime.threads import blas_for, blas_for_rows
 from subcca._spectral.components import Components, mean_over_pairs
@@ -161,7 +162,7 @@ class LinearEstimator(Reconstruction, Reports, auto_wrap_output_keys=None):  # t
         moments = study.moments
         _check_support(moments)
         whitening = whiten(moments, parameters.shrinkage(self.shrinkage, study))
-        evidence = Evidence(study, parameters.seed(self.random_state))
+        evidence = Evidence(study, arguments.seed(self.random_state))
         fit = self._solve(whitening, evidence)
         components = Components.from_directions(whitening, fit.directions)
         cautions = _cautions(whitening, evidence, parameters.is_auto(self.shrinkage)) + fit.cautions
@@ -193,8 +194,8 @@ class LinearEstimator(Reconstruction, Reports, auto_wrap_output_keys=None):  # t
 
     def _check_parameters(self) -> None:
         parameters.count_or_auto("n_components", self.n_components)
-        parameters.number("significance", self.significance, 0, 1, ends=False)
-        parameters.choice("missing", self.missing, MISSING)
+        arguments.number("significance", self.significance, 0, 1, ends="()")
+        arguments.choice("missing", self.missing, MISSING)
         self._is_consensus()
 
     def _solve(self, whitening: Whitening, evidence: Evidence) -> Fit:
@@ -211,7 +212,10 @@ class LinearEstimator(Reconstruction, Reports, auto_wrap_output_keys=None):  # t
 
     def _saved_state(self) -> dict[str, Any]:
         if self._adjustment and self._adjustment.holds_a_row:
-            raise ValueError(ONE_SUBJECT)
+            raise ValueError(
+                "Only one subject has some level of the confounds, so its effect is that subject's "
+                "row, and a saved model holds no rows. Merge the level with another, and fit again."
+            )
         return super()._saved_state()
 
 
@@ -248,7 +252,8 @@ def _cautions(whitening: Whitening, evidence: Evidence, automatic: bool) -> list
     ]
     unshrunk = sorted((r, i) for i, r in enumerate(moments.ranks) if not whitening.shrinkage[i])
     n, count = moments.effective_n, evidence.study.count or 0
-    if automatic and count > 10 * moments.n and n < AMPLE_ROWS * sum(sorted(moments.ranks)[-2:]):
+    crowded = n < AMPLE_ROWS * sum(sorted(moments.ranks)[-2:]) and not is_saturated(moments)
+    if automatic and count > AMPLE_ROWS * moments.n and crowded:
         messages.append(
             f"The weights are whole numbers, so the automatic shrinkage counts {count:,.0f} rows, "
             f"where there are {moments.n:,}. Unless they are counts, divide them by their sum."

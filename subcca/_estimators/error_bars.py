@@ -24,6 +24,7 @@ from subcca._moments.moments import Moments, whitened_moments
 from subcca._moments.pool import Policy
 from subcca._planning.pilot import Plan, no_plan, plan_from_pilot
 from subcca._planning.plan import Goal
+from subcca._runtime import arguments
 from subcca._runtime.batches import Resampler, progress
 from subcca._runtime.kernels import Array
 from subcca._runtime.threads import blas_for, blas_for_rows
@@ -90,8 +91,8 @@ class ErrorBars(LinearScores, auto_wrap_output_keys=None):  # type: ignore[call-
             The result does not depend on it.
         random_state : int, Generator, RandomState or None, default 0
         """
-        level = parameters.number("level", level, 0, 1, ends=False)
-        parameters.choice("method", method, ("bootstrap", "gaussian", "wedin"))
+        level = arguments.number("level", level, 0, 1, ends="()")
+        arguments.choice("method", method, ("bootstrap", "gaussian", "wedin"))
         count = parameters.resamples(n_resamples, 1 - level) * (method != "wedin")
         extras = Extras(sample_weight, confounds, groups)
         with self._given(X, extras, random_state) as data:
@@ -202,7 +203,7 @@ class ErrorBars(LinearScores, auto_wrap_output_keys=None):  # type: ignore[call-
         Each holds its population value, without shrinkage and with the model's signs, with
         probability ``level``. X must be the fitted rows. The parameters are those of ``certify``.
         """
-        level = parameters.number("level", level, 0, 1, ends=False)
+        level = arguments.number("level", level, 0, 1, ends="()")
         count = parameters.resamples(n_resamples, (1 - level) / 2)
         extras = Extras(sample_weight, confounds, groups)
         with self._given(X, extras, random_state) as data, progress("intervals", 1) as bar:
@@ -245,14 +246,14 @@ class ErrorBars(LinearScores, auto_wrap_output_keys=None):  # type: ignore[call-
             moments = whitened_moments(self._pilot, self._noise.ranks, self.n_samples_)
             study = Study(replace(moments, worth=self.effective_n_))
             return plan_from_pilot(
-                self._target, Evidence(study, parameters.seed(random_state)), goal
+                self._target, Evidence(study, arguments.seed(random_state)), goal
             )
 
     @contextmanager
     def _given(self, X: Any, extras: Extras, random_state: Any) -> Iterator[Data]:
         """Read rows or moments, and hold BLAS's threads while they are worked on."""
         self._require_fitted()
-        seed, layout = parameters.seed(random_state), self._schema.layout
+        seed, layout = arguments.seed(random_state), self._schema.layout
         if isinstance(X, Moments):
             refuse_extras(extras)
             self._require_as_fitted(X.given)

@@ -11,6 +11,7 @@ from subcca._inference.evidence import Evidence
 from subcca._inference.ranks import shared_rank
 from subcca._inference.targets import GccaTarget
 from subcca._moments.moments import Moments
+from subcca._runtime import arguments
 from subcca._spectral.criteria import CRITERIA, pair_weights, solve
 from subcca._spectral.search import Stopping
 from subcca._spectral.whitening import Whitening
@@ -99,9 +100,9 @@ class GCCA(Streaming, auto_wrap_output_keys=None):  # type: ignore[call-arg]
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        parameters.choice("criterion", self.criterion, CRITERIA)
+        arguments.choice("criterion", self.criterion, CRITERIA)
         parameters.count("max_iter", self.max_iter)
-        parameters.number("tol", self.tol, 0, 1)
+        arguments.number("tol", self.tol, 0, 1)
 
     def _solve(self, whitening: Whitening, evidence: Evidence) -> Fit:
         attributes: dict[str, Any] = {}

@@ -13,6 +13,7 @@ from subcca._inference.joint import Intersection, intersections
 from subcca._inference.ranks import pairwise_ranks
 from subcca._inference.targets import FilterTarget
 from subcca._moments.moments import Moments
+from subcca._runtime import arguments
 from subcca._runtime.kernels import Array
 from subcca._spectral.projectors import order_within
 from subcca._spectral.whitening import Whitening
@@ -84,8 +85,8 @@ class IntersectionFilter(Streaming, auto_wrap_output_keys=None):  # type: ignore
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        parameters.choice("weighting", self.weighting, ("precision", "uniform"))
-        parameters.number("max_angle", self.max_angle, 0, 90)
+        arguments.choice("weighting", self.weighting, ("precision", "uniform"))
+        arguments.number("max_angle", self.max_angle, 0, 90)
 
     def _tests_ranks(self) -> bool:
         return parameters.is_auto(self.pairwise_ranks)

@@ -7,7 +7,7 @@ import narwhals as nw
 from sklearn import get_config
 from sklearn.base import BaseEstimator
 
-from subcca._estimators import parameters
+from subcca._runtime import arguments
 from subcca._runtime.kernels import Array
 from subcca._views.table import is_tensor
 
@@ -22,7 +22,7 @@ class FrameOutput(BaseEstimator):
     def set_output(self, *, transform: str | None = None) -> Self:
         """Make ``transform`` give "pandas" or "polars" frames, or "default" arrays."""
         if transform is not None:
-            self._container = parameters.choice("transform", transform, _CONTAINERS)
+            self._container = arguments.choice("transform", transform, _CONTAINERS)
         return self
 
     def __sklearn_clone__(self) -> Self:

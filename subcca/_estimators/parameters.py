@@ -2,13 +2,14 @@
 
 import math
 import os
-from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from subcca._inference.evidence import Seed
+from subcca._inference.targets import is_saturated
+from subcca._moments.count import AMPLE_ROWS
+from subcca._runtime.arguments import number
 from subcca._runtime.kernels import Array
 from subcca._spectral.whitening import automatic_shrinkage
 from subcca._study.study import Study
@@ -21,12 +22,6 @@ def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def choice(name: str, value: Any, options: Sequence[str]) -> str:
-    if not isinstance(value, str) or value not in options:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}.")
-    return value
-
-
 def count(name: str, value: Any, also: str = "") -> int:
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
         raise ValueError(f"{name} must be {also}an integer of at least 1; got {value!r}.")
@@ -37,22 +32,17 @@ def count_or_auto(name: str, value: Any) -> int | None:
     return None if is_auto(value) else count(name, value, also="'auto' or ")
 
 
-def number(name: str, value: Any, low: float, high: float, *, ends: bool = True) -> float:
-    if isinstance(value, Real) and not isinstance(value, bool):
-        found = float(value)
-        if low < found < high or (ends and found in (low, high)):
-            return found
-    limits = f"from {low} to {high}" if ends else f"above {low} and below {high}"
-    raise ValueError(f"{name} must be a number {limits}; got {value!r}.")
-
-
 def shrinkage(value: Any, study: Study) -> list[float]:
     """One shrinkage for each view."""
     moments = study.moments
     if is_auto(value):
         varying = [int(np.count_nonzero(factor.scale)) for factor in moments.factors]
         roots = [factor.root for factor in moments.factors]
-        return automatic_shrinkage(study.count or moments.n, moments.ranks, varying, roots)
+        count = study.count or moments.n
+        # Survey weights are whole numbers too, and no count of copies can make up for so few rows.
+        if count > AMPLE_ROWS * moments.n and is_saturated(moments):
+            count = moments.effective_n
+        return automatic_shrinkage(count, moments.ranks, varying, roots)
     values = _for_each_view("shrinkage", value, moments.layout.names)
     return [number("shrinkage, unless it is 'auto',", c, 0, 1) for c in values]
 
@@ -95,16 +85,3 @@ def threads(n_jobs: Any) -> int | None:
     if isinstance(n_jobs, Integral) and int(n_jobs) < 0:
         return max((os.cpu_count() or 1) + 1 + int(n_jobs), 1)
     return count("n_jobs", n_jobs, also="None, negative or ")
-
-
-def seed(random_state: Any) -> Seed:
-    if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(2**31 - 1))
-    if random_state is None or isinstance(random_state, np.random.Generator):
-        return random_state
-    if isinstance(random_state, Integral) and int(random_state) >= 0:
-        return int(random_state)
-    raise ValueError(
-        "random_state must be None, an integer of at least 0 or a NumPy generator; "
-        f"got {random_state!r}."
-    )

@@ -2,11 +2,14 @@
 
 from typing import Any, ClassVar, Self
 
+from sklearn.exceptions import NotFittedError
+
 from subcca._estimators.base import LinearEstimator
 from subcca._moments import routes
 from subcca._moments.intake import Intake
 from subcca._moments.moments import Moments, from_pool
 from subcca._moments.pool import Policy, Pool
+from subcca._moments.privacy import exposed_rows, for_sharing
 from subcca._runtime.threads import blas_for
 from subcca._views import inputs
 from subcca._views.cases import Extras
@@ -59,7 +62,10 @@ class Streaming(LinearEstimator, auto_wrap_output_keys=None):  # type: ignore[ca
         if self._pending is None or name.startswith("_") or not name.endswith("_"):
             return object.__getattribute__(self, name)
         if name not in ("feature_names_in_", "moments_"):
-            self._require_fitted()
+            try:
+                self._require_fitted()
+            except ValueError as error:  # hasattr needs an AttributeError, and this is both
+                raise NotFittedError(str(error)) from error
         return object.__getattribute__(self, name)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -88,5 +94,6 @@ class Streaming(LinearEstimator, auto_wrap_output_keys=None):  # type: ignore[ca
         return pool.detached(self._schema)
 
     def _saved_state(self) -> dict[str, Any]:
-        state = super()._saved_state()
-        return state | {"_stream": self._stream and self._stream.for_sharing(), "_sums": None}
+        stream = self._stream and self._stream.tallied()
+        shared = for_sharing(stream) if stream and not exposed_rows(stream) else None
+        return super()._saved_state() | {"_stream": shared, "_sums": None}

@@ -9,6 +9,7 @@ import numpy as np
 from subcca._estimators import parameters
 from subcca._estimators.error_bars import ErrorBars
 from subcca._inference.sharing import MOST_VIEWS, shared_parts
+from subcca._runtime import arguments
 from subcca._runtime.kernels import Array
 from subcca._spectral.whitening import whiten
 from subcca._views.cases import Extras
@@ -92,7 +93,7 @@ class Tables(ErrorBars, auto_wrap_output_keys=None):  # type: ignore[call-arg]
         """
         self._require_fitted()
         angle = getattr(self, "max_angle", 15.0) if max_angle is None else max_angle
-        angle, names = parameters.number("max_angle", angle, 0, 90), self._schema.layout.names
+        angle, names = arguments.number("max_angle", angle, 0, 90), self._schema.layout.names
         if len(names) > MOST_VIEWS:
             raise ValueError(
                 f"sharing tries every subset of at most {MOST_VIEWS} views. Fit fewer."

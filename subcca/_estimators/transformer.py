@@ -9,10 +9,10 @@ from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from subcca._estimators import parameters
 from subcca._estimators.output import FrameOutput
 from subcca._moments.moments import Moments
 from subcca._moments.scores import consensus, correlations, side_by_side
+from subcca._runtime import arguments
 from subcca._runtime.kernels import Array
 from subcca._spectral.components import mean_over_pairs
 from subcca._storage import archive
@@ -124,7 +124,7 @@ class ViewTransformer(TransformerMixin, FrameOutput, auto_wrap_output_keys=None)
         raise NotImplementedError
 
     def _is_consensus(self) -> bool:
-        return parameters.choice("output", self.output, ("views", "consensus")) == "consensus"
+        return arguments.choice("output", self.output, ("views", "consensus")) == "consensus"
 
     def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():

@@ -9,7 +9,7 @@ from scipy import special
 from subcca._inference.tables import table
 from subcca._inference.tracy_widom import noise_pvalue
 from subcca._moments.moments import moments_of
-from subcca._runtime.arguments import quotient
+from subcca._runtime.arguments import choice, quotient
 from subcca._runtime.kernels import Array
 from subcca._spectral.whitening import plain
 from subcca._views.split import Split
@@ -58,10 +58,8 @@ def classical_test(X: Any, statistic: str = "wilks", *, views: Split = None) -> 
     views : optional
         How to split X when it is one table.
     """
-    name = statistic.lower().replace("_", "-") if isinstance(statistic, str) else None
-    if name not in _STATISTICS:
-        known = ", ".join(map(repr, _STATISTICS))
-        raise ValueError(f"statistic must be one of {known}; got {statistic!r}.")
+    spelled = statistic.lower().replace("_", "-") if isinstance(statistic, str) else statistic
+    name = choice("statistic", spelled, _STATISTICS)
     moments = moments_of(X, views)
     n, ranks = moments.n, moments.ranks
     if len(ranks) != 2:

@@ -9,11 +9,10 @@ import numpy as np
 from subcca._inference.flips import tame
 from subcca._moments import groups
 from subcca._moments.roots import square_root
+from subcca._runtime.arguments import Seed
 from subcca._runtime.kernels import Array
 from subcca._runtime.memory import require_memory
 from subcca._study.study import Study
-
-Seed = int | np.random.Generator | None
 
 MOST_COPIED_CELLS = 2**28
 

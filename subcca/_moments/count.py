@@ -17,6 +17,7 @@ class Count:
     weight: float
     norm: float  # the root of the weights' sum of squares
     whole: bool = True
+    heaviest: float = 1.0
 
     @classmethod
     def of(cls, n: int, weights: Array | None = None) -> "Count":
@@ -25,11 +26,19 @@ class Count:
         largest = float(weights.max())
         shares = weights / largest
         whole = largest <= 2**53 and bool((weights == np.rint(weights)).all())
-        return cls(n, largest * float(shares.sum()), largest * math.sqrt(shares @ shares), whole)
+        return cls(
+            n, largest * float(shares.sum()), largest * math.sqrt(shares @ shares), whole, largest
+        )
 
     def __add__(self, other: "Count") -> "Count":
         norm, whole = math.hypot(self.norm, other.norm), self.whole and other.whole
-        return Count(self.n + other.n, self.weight + other.weight, norm, whole)
+        return Count(
+            self.n + other.n,
+            self.weight + other.weight,
+            norm,
+            whole,
+            max(self.heaviest, other.heaviest),
+        )
 
     @property
     def worth(self) -> float:

@@ -30,7 +30,8 @@ class HostRows:
 
     def anchor(self) -> Frame:
         shift, gain = map(np.concatenate, zip(*map(anchor, self.blocks)))
-        return Frame(shift, 1 / gain)
+        with np.errstate(divide="ignore"):  # the sums will show an infinity
+            return Frame(shift, 1 / gain)
 
     def extremes(self) -> Array:
         ends = [(dense(block.min(axis=0)), dense(block.max(axis=0))) for block in self.blocks]

@@ -15,6 +15,7 @@ from subcca._views.bundle import Form
 from subcca._views.cases import Extras
 from subcca._views.container import Views
 from subcca._views.layout import spans
+from subcca._views.table import Table
 
 # A CPU wants a window in its cache. A GPU wants few launches.
 _CPU_CELLS, _DEVICE_CELLS, _ROWS_PER_GROUP = 2**19, 2**27, 192
@@ -96,7 +97,7 @@ class DeviceViews:
         def scores(view: int) -> Tensor:
             mean, matrix = self.send(means[view]), self.send(weights[view])
             return torch.cat(
-                [(self.take(view, r) - mean) @ matrix for r in self.windows(self.n_rows)]
+                [(self.take(view, r).double() - mean) @ matrix for r in self.windows(self.n_rows)]
             )
 
         return self._like(scores).blocks
@@ -178,11 +179,15 @@ def _checked(item: Any, owner: str, device: torch.device) -> Any:
         return None
     if not isinstance(item, Tensor | np.ndarray):
         raise TypeError(f"{owner} is not a tensor, and another view is. Make every view a tensor.")
-    table = item if isinstance(item, Tensor) else torch.tensor(item, device=device)
-    if table.ndim not in (1, 2) or table.is_complex() or table.layout != torch.strided:
+    table: Any = item
+    if isinstance(item, np.ndarray):
+        numbers = np.ascontiguousarray(Table.read(item, owner).numbers(owner))
+        table = torch.tensor(numbers, device=device)
+    odd = table.is_complex() or (table.is_floating_point() and table.itemsize == 1)
+    if table.ndim not in (1, 2) or odd or table.layout != torch.strided:
         raise ValueError(
             f"{owner} is a {table.dtype} tensor of shape {tuple(table.shape)}, in {table.layout}. "
-            "Pass a real, dense table of rows by columns, or a SciPy sparse matrix."
+            "Pass a dense table of rows by columns, with integers or floats of 16 bits or more."
         )
     if device.type in ("mps", "meta"):
         raise ValueError(f"{owner} is on {device}, which cannot add in float64. Call .cpu() on it.")

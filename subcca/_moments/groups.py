@@ -90,18 +90,6 @@ def targets(sizes: Array, sources: Array) -> Array:
     return np.where(sources > 0, order[(np.cumsum(sources > 0) - 1) % len(order)], 0)
 
 
-def coarsened(products: Array, least: float) -> Array:
-    """Pool the lightest groups until each has this weight, or none is left but group 0."""
-    rest, dealt = products[0], [group for group in products[1:] if group[-1, -1]]
-    while dealt and min(group[-1, -1] for group in dealt) < least:
-        dealt.sort(key=lambda group: -group[-1, -1])
-        if len(dealt) > 1:
-            dealt.append(dealt.pop() + dealt.pop())
-        else:
-            rest = rest + dealt.pop()
-    return np.array([rest, *dealt])
-
-
 def standing_for_all(groups: Array, n: int) -> Array | None:
     """The dealt groups; stretched about their mean, if they must speak for group 0's rows too."""
     used = groups[1:, -1, -1] > 0

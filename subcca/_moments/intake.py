@@ -4,6 +4,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from subcca._moments.pool import Policy, Pool
 from subcca._runtime.threads import blas_for
 from subcca._views import inputs
@@ -12,7 +14,9 @@ from subcca._views.cases import Batch, Extras, left_out, usable_rows
 from subcca._views.container import Views
 from subcca._views.inputs import Schema
 from subcca._views.split import Split
-from subcca._views.table import is_tensor
+from subcca._views.table import dense, is_tensor
+
+_TOO_LARGE = "holds numbers too large to square. Rescale or correct it."
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Intake:
                 return self._add_tensors(pool, X, extras)
             return self._add_views(pool, *self._read(X), extras)
         except FloatingPointError:
-            raise ValueError("Some numbers are too large to square. Rescale them.") from None
+            raise ValueError(f"X {_TOO_LARGE}") from None
 
     def _read(self, X: Any) -> tuple[Views, Schema]:
         if self.schema is None:
@@ -69,8 +73,14 @@ class Intake:
         with blas_for(min(pool.count.n + len(views), pool.width)):
             if not extras.given and self.missing == "error":
                 with suppress(FloatingPointError):
-                    return pool.plus(Batch(views), schema, self.policy, checked=False)
-            return pool.plus(Batch.read(views, self.missing, extras), schema, self.policy)
+                    return pool.plus(Batch(views), schema, self.policy)
+            batch = Batch.read(views, self.missing, extras)
+            try:
+                return pool.plus(batch, schema, self.policy)
+            except FloatingPointError:
+                sizes = [dense(abs(block).max(axis=0)).ravel() for block in batch.views.blocks]
+        view = int(np.argmax([own.max() for own in sizes]))
+        raise ValueError(f"{views.layout.column(view, int(sizes[view].argmax()))} {_TOO_LARGE}")
 
     def _add_tensors(self, pool: Pool | None, X: Any, extras: Extras) -> Pool:
         from subcca._moments.device import DeviceRows, DeviceViews, to_host

@@ -16,7 +16,8 @@ from subcca._moments.count import Count
 from subcca._moments.decompose import NotFinite, check_size, decompose
 from subcca._moments.factor import EPSILON, Factor, epsilons_of
 from subcca._moments.intake import Intake
-from subcca._moments.pool import Policy, Pool
+from subcca._moments.pool import WEIGHTS_OUT_OF_RANGE, Policy, Pool
+from subcca._moments.privacy import exposed_rows, for_sharing
 from subcca._moments.roots import covariance_root, square_root
 from subcca._moments.scatter import Reader
 from subcca._moments.tally import Tally
@@ -144,7 +145,9 @@ class Moments:
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the moments to one file, for ``subcca.load``. It holds no pickle and no rows."""
-        archive.write(self.as_pool().for_sharing(), path)
+        if reason := exposed_rows(pool := self.as_pool()):
+            raise ValueError(reason)
+        archive.write(for_sharing(pool), path)
 
     def as_pool(self) -> Pool:
         if self.pool:
@@ -193,7 +196,13 @@ def from_pool(pool: Pool) -> Moments:
     with blas_for(min(count.n, pool.width)):
         pool, confounding = pool.tallied(), None
         if pool.tally is None:
-            raise ValueError(f"{layout.view(0)} has no rows with numbers. Pass some rows.")
+            raise ValueError(
+                f"All {pool.dropped:,} rows have holes, or weight 0. Look for an empty column."
+                if pool.dropped
+                else f"{layout.view(0)} has no rows with numbers. Pass some rows."
+            )
+        if count.weight < 1e-150:
+            raise ValueError(WEIGHTS_OUT_OF_RANGE)
         mean, root = pool.tally.mean_and_root()
         if pool.design:
             root, confounding = regress_out(mean, root, np.repeat(pool.epsilons, layout.widths))

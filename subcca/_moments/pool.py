@@ -13,16 +13,17 @@ from subcca._moments.confounding import Design
 from subcca._moments.count import AMPLE_ROWS, Count
 from subcca._moments.dealing import HostRows
 from subcca._moments.factor import epsilons_of
-from subcca._moments.tally import Rows, Tally
+from subcca._moments.tally import LARGEST, Rows, Tally
 from subcca._runtime.kernels import Array
 from subcca._runtime.memory import require_memory
 from subcca._views.cases import Batch, Cases, joined
 from subcca._views.container import column_orders, pooled_layout
-from subcca._views.holes import is_finite
 from subcca._views.inputs import Schema
 from subcca._views.layout import spans
+from subcca._views.table import Block
 
 _FEWEST_TO_TALLY = 300
+_HEAVIEST = 1e150
 # Smaller batches wait for others.
 _BATCH_ROWS, _BATCH_CELLS = 1000, 2**15
 
@@ -54,6 +55,8 @@ class Pool:
         n = len(batch.views)
         design = Design.of(batch.confounds)[0] if batch.confounds is not None and n else None
         count, weighted = Count.of(n, batch.weights), batch.weights is not None
+        if count.weight > _HEAVIEST:
+            raise ValueError(WEIGHTS_OUT_OF_RANGE)
         epsilons, held = epsilons_of(batch.views), (batch,) * bool(n)
         return cls(schema, count, epsilons, design, weighted, batch.dropped, held=held, n_held=n)
 
@@ -99,11 +102,11 @@ class Pool:
         least = max(AMPLE_ROWS * self.width, _FEWEST_TO_TALLY)
         return self.count.worth < least and self.count.n < 10 * least
 
-    def plus(self, batch: Batch, schema: Schema, policy: Policy, checked: bool = True) -> "Pool":
+    def plus(self, batch: Batch, schema: Schema, policy: Policy) -> "Pool":
         """With one more batch. This pool's sums may be reused, so it is spent, unless this fails.
 
-        A batch that was not ``checked`` for holes raises FloatingPointError if it has any. The
-        sums show them, without a pass of their own.
+        Holes and huge numbers raise FloatingPointError. The sums show them, without a pass of their
+        own.
         """
         if grown := self._with_more_of_the_same(batch, policy):
             return grown
@@ -112,7 +115,7 @@ class Pool:
             return pool
         if pool.is_due(len(batch.views), policy):
             return replace(pool, held=(batch,)).tallied(policy.grouped, True, waiting=self.held)
-        if not checked and not all(map(is_finite, batch.views.blocks)):
+        if not all(_largest(block) < LARGEST for block in batch.views.blocks):
             raise FloatingPointError
         if pool.is_due(pool.n_held, policy):
             return pool.tallied(policy.grouped, in_place=True)
@@ -152,19 +155,6 @@ class Pool:
     def cases(self) -> Cases:
         """The held rows."""
         return joined(self.held, self.schema.layout, self.design.encoding if self.design else None)
-
-    def for_sharing(self) -> "Pool":
-        """Without rows, and without any group so small that its sums would show their span."""
-        pool = self.tallied()
-        if pool.tally is None:
-            raise ValueError("There are no rows yet, and so nothing to save. Pass some rows.")
-        if pool.design and pool.design.holds_a_row:
-            raise ValueError(ONE_SUBJECT)
-        tally = Tally.pooled([pool.tally])
-        least = (pool.width + 2) * pool.count.weight / pool.count.n
-        products = groups.coarsened(tally.products, least)
-        whole = len(products) == len(tally.products)
-        return replace(pool, tally=Tally(tally.frame, products, tally.room if whole else None))
 
     def detached(self, schema: Schema | None = None) -> "Pool":
         """With sums of its own, which later batches of the other cannot change."""
@@ -211,7 +201,8 @@ class Pool:
         return self.tally.recoded(np.concatenate(orders), complements)
 
 
-ONE_SUBJECT = (
-    "Only one subject has some level of the confounds, so its effect is that subject's row, and a "
-    "saved file holds no rows. Merge the level with another, and start again."
-)
+def _largest(block: Block) -> float:
+    return max(float(block.max()), -float(block.min()))
+
+
+WEIGHTS_OUT_OF_RANGE = "The sum of sample_weight must be from 1e-150 to 1e150. Rescale the weights."

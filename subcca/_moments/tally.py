@@ -15,6 +15,7 @@ from subcca._runtime.kernels import Array, kernel
 
 # A shift this many variances from the mean has cost four digits.
 _FURTHEST_SHIFT = 1e4
+LARGEST = 1e300
 
 
 class Rows(Protocol):
@@ -52,6 +53,8 @@ class Tally:
     def of(cls, rows: Rows, grouped: bool) -> "Tally":
         """One pass; or two, if the first shows that its frame lost digits."""
         frame = rows.anchor()
+        if not (np.maximum(np.abs(frame.shift), frame.scale) < LARGEST).all():
+            raise FloatingPointError
         if rows.n_rows + 1 < rows.width:
             with np.errstate(invalid="ignore", over="ignore"):
                 standardized = (rows.table() - frame.shift) / frame.scale
@@ -61,11 +64,10 @@ class Tally:
             frame = replace(frame, root=basis.T, inverse=basis)
         n_groups = groups.affordable_count(frame.size) * grouped
         first = cls(frame, rows.products(frame, n_groups))
-        if not squares(first.products).max() < 1e300:  # an outlier that the anchor did not see
+        if not squares(first.products).max() < LARGEST:  # an outlier that the anchor did not see
             low, high = rows.extremes()
-            with np.errstate(invalid="ignore", over="ignore"):
-                if not np.isfinite(high - low).all() or frame.root is not None:
-                    raise FloatingPointError
+            if not np.abs([low, high]).max() < LARGEST or frame.root is not None:
+                raise FloatingPointError
             frame = Frame(frame.shift, np.where(high > low, high - low, 1.0))
             first = cls(frame, rows.products(frame, n_groups))
         spread = first.spread()

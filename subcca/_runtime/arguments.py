@@ -1,6 +1,10 @@
-"""Checks of the numeric arguments of pure functions, which broadcast."""
+"""Checks of numbers, choices and seeds that users pass."""
 
-from typing import Any, TypeAlias
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from numbers import Integral
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,6 +13,8 @@ from subcca._runtime.kernels import Array
 
 # A NumPy float where every argument was a scalar, and an array otherwise.
 Values: TypeAlias = Any
+Seed: TypeAlias = int | np.random.Generator | None
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def within(
@@ -17,8 +23,10 @@ def within(
     """The values as floats, if all lie in the interval; ``ends`` is written as in "[)"."""
     wanted = f"{name} must be in {ends[0]}{low:g}, {high:g}{ends[1]}"
     try:
+        if values is None or isinstance(values, str | bool):  # which NumPy would take for numbers
+            raise TypeError
         array = np.asarray(values, dtype=np.float64)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(
             f"{name} must be a number or one array of numbers; got {values!r:.60}."
         ) from error
@@ -47,6 +55,8 @@ def number(
     name: str, value: ArrayLike, low: float = 0, high: float = np.inf, ends: str = "[]"
 ) -> float:
     """One number in the interval."""
+    if type(value) in (float, int) and low < cast(float, value) < min(high, 1e300):
+        return float(cast(float, value))
     array = within(name, value, low, high, ends)
     if array.ndim:
         raise ValueError(f"{name} must be a single number; got {value!r:.60}.")
@@ -59,6 +69,52 @@ def spectrum(correlations: ArrayLike, ends: str = "[]") -> Array:
     if values.ndim != 1:
         raise ValueError(f"correlations must be one list of numbers; got shape {values.shape}.")
     return values
+
+
+def choice(name: str, value: Any, options: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        listed = ", ".join(map(repr, options))
+        raise ValueError(f"{name} must be one of {listed}; got {value!r:.60}.")
+    return value
+
+
+def seed(random_state: Any) -> Seed:
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31 - 1))
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return random_state
+    if isinstance(random_state, Integral) and int(random_state) >= 0:
+        return int(random_state)
+    raise ValueError(
+        "random_state must be None, an integer of at least 0 or a NumPy generator; "
+        f"got {random_state!r:.60}."
+    )
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    return np.random.default_rng(seed(random_state))
+
+
+def broadcasting(function: Function) -> Function:
+    """Name the arguments of a formula whose shapes do not go together."""
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def checked(*args: Any, **keywords: Any) -> Any:
+        try:
+            return function(*args, **keywords)
+        except ValueError as error:
+            if "broadcast" not in str(error):
+                raise
+            given = signature.bind(*args, **keywords).arguments
+            shapes = {name: np.array(v, dtype=object).shape for name, v in given.items()}
+            listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items() if shape)
+            raise ValueError(
+                f"The shapes of {listed} do not go together. Give single numbers, or arrays that "
+                "broadcast."
+            ) from error
+
+    return cast(Function, checked)
 
 
 def quotient(top: ArrayLike, bottom: ArrayLike) -> Array:

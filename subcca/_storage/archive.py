@@ -15,7 +15,10 @@ from subcca._runtime.kernels import Array
 from subcca._storage.tree import decode, encode
 
 FORMAT, VERSION = "subcca model", 2
-_DAMAGE = (zipfile.BadZipFile, EOFError, LookupError, ValueError, TypeError, RuntimeError, OSError)
+_DAMAGE = (
+    *(zipfile.BadZipFile, EOFError, OSError, RuntimeError),
+    *(LookupError, ValueError, TypeError, AttributeError),
+)
 
 
 def write(model: Any, path: str | os.PathLike) -> None:
@@ -44,7 +47,8 @@ def write(model: Any, path: str | os.PathLike) -> None:
         partial.unlink(missing_ok=True)
 
 
-def read(path: str | os.PathLike, builders: Mapping[str, Callable]) -> Any:
+def read(path: str | os.PathLike, builders: Mapping[str, Callable], finish: Callable) -> Any:
+    """What ``finish`` makes of the content; its failure counts as damage too."""
     with Path(path).expanduser().open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
@@ -55,7 +59,7 @@ def read(path: str | os.PathLike, builders: Mapping[str, Callable]) -> Any:
                 if header["format"] != FORMAT:
                     raise ValueError(f"its format is {header['format']!r}")
                 if header["version"] <= VERSION:
-                    return decode(header["model"], lambda n: _array(archive, n), builders)
+                    return finish(decode(header["model"], lambda n: _array(archive, n), builders))
         except _DAMAGE as error:
             raise ValueError(
                 f"{path} is not a subcca model, or is cut short or damaged ({error!s:.80}). "

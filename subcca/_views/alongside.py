@@ -37,7 +37,7 @@ def one_column(name: str, given: Any, values: Array, views: "Views") -> Array:
 
 def read_weights(sample_weight: Any, views: "Views", used: Array, whole: bool = True) -> Array:
     """The weights of the ``used`` rows. The others may lack one, and a batch may weigh nothing."""
-    if np.ndim(sample_weight := _readable(sample_weight)) == 0:
+    if np.isscalar(sample_weight) or getattr(sample_weight, "shape", None) == ():
         sample_weight = np.full(len(views), sample_weight)
     numbers = np.asarray(Table.read(sample_weight, "sample_weight").numbers("sample_weight"))
     weights = one_column("sample_weight", sample_weight, numbers, views)[used].astype(np.float64)
@@ -49,7 +49,3 @@ def read_weights(sample_weight: Any, views: "Views", used: Array, whole: bool = 
     if whole and len(weights) and not weights.any():
         raise ValueError("Every sample_weight is zero. Give some rows a positive weight.")
     return weights
-
-
-def _readable(given: Any) -> Any:
-    return given if hasattr(given, "shape") else np.asarray(given)

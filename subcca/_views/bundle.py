@@ -27,7 +27,7 @@ class Form:
         """The list has the views, the weights and then the confounds. Any may be None."""
         one, (weights, confounds, _) = is_one_table(X) or isinstance(X, Views), extras
         named = not one and isinstance(X, Mapping)
-        scalar = weights if np.isscalar(weights) else None
+        scalar = weights if np.isscalar(weights) or getattr(weights, "shape", None) == () else None
         keyed = isinstance(confounds, Mapping)
         form = cls(
             None if one else list(X if named else range(len(X))),

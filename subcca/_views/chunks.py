@@ -1,9 +1,9 @@
 """Dask collections, cut into pieces that have the same rows of every view."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
@@ -44,13 +44,19 @@ def reduced(
 def mapped(X: Any, extras: Extras, work: Work, separable: bool = False) -> Any:
     """Lazy collections for the table, list or dict that ``work`` gives on each piece.
 
-    ``separable`` work on a view needs no other, so their chunks need not be counted to match.
+    ``separable`` work on a view needs no other, so arrays need not be counted to match.
     """
     form, items = Form.of(X, extras)
     sample = work(*form.rebuilt([_no_rows(item) for item in items]))
     out, tables = Form.of(sample, Extras())[0], tables_of(sample)
     present = [i for i in range(form.n_tables) if items[i] is not None]
-    if separable and len(present) > 1 and any(_sizes(items[i]) is None for i in present):
+    has_index = any(hasattr(items[i], "index") for i in present)
+    if (
+        separable
+        and not has_index
+        and len(present) > 1
+        and any(_sizes(items[i]) is None for i in present)
+    ):
         for i in present:
             alone = form.views([item if j == i else None for j, item in enumerate(items)])
             own = mapped(alone, extras, work) if is_lazy(items[i]) else work(alone, extras)
@@ -59,53 +65,66 @@ def mapped(X: Any, extras: Extras, work: Work, separable: bool = False) -> Any:
     pieces = [(dask.delayed(tables_of)(task), n) for task, n in _pieces(X, extras, work, False)]
     return out.views(
         [
-            None if meta is None else _collection([(task[i], n) for task, n in pieces], meta)
+            None
+            if meta is None
+            else _collection([(task[i], n) for task, n in pieces], meta, has_index)
             for i, meta in enumerate(tables)
         ]
     )
 
 
-def _collection(pieces: list[tuple[Delayed, float]], meta: Any) -> Any:
+def _collection(pieces: list[tuple[Delayed, "Piece"]], meta: Any, has_index: bool) -> Any:
     if isinstance(meta, np.ndarray):
+        shapes = [(np.nan if p.place is None else len(p.place), meta.shape[1]) for _, p in pieces]
         return da.concatenate(
-            [da.from_delayed(t, (n, meta.shape[1]), meta=meta) for t, n in pieces]
+            [da.from_delayed(t, s, meta=meta) for (t, _), s in zip(pieces, shapes)]
         )
     import dask.dataframe as dd  # slow to import
 
-    return dd.from_delayed([task for task, _ in pieces], meta=meta, verify_meta=False)
+    frames = [t if has_index or p.place is None else t.set_axis(p.place) for t, p in pieces]
+    return dd.from_delayed(frames, meta=meta, verify_meta=False)
 
 
-def _pieces(X: Any, extras: Extras, work: Work, count: bool) -> list[tuple[Delayed, float]]:
-    """A task for each piece, and its number of rows or NaN."""
+class Piece(NamedTuple):
+    """The same rows of every item: its chunk, and any part of that."""
+
+    number: int
+    place: range | None  # among all rows, if that is known
+    cuts: dict[int, slice | None]
+
+
+def _pieces(X: Any, extras: Extras, work: Work, count: bool) -> list[tuple[Delayed, Piece]]:
     form, items = Form.of(X, extras)
     given = [i for i, item in enumerate(items) if item is not None]
     alone = sum(is_lazy(items[i]) for i in given) == 1
     chunks = {i: _chunks(items[i], alone) for i in given if is_lazy(items[i])}
     sizes = {i: _sizes(items[i]) for i in given}
     unknown = [i for i in given if sizes[i] is None]
+
+    def task(piece: Piece, sources: Iterable[Delayed]) -> tuple[Delayed, Piece]:
+        return dask.delayed(partial(_run, work, form, piece))(*sources), piece
+
     paired = len(chunks) == len(given) and len({len(own) for own in chunks.values()}) == 1
     if unknown and paired and not count:
-        return [
-            (
-                _task(work, form, number, {i: (own[number], None) for i, own in chunks.items()}),
-                np.nan,
-            )
-            for number in range(len(chunks[given[0]]))
-        ]
-    counted = dask.compute(*([dask.delayed(length_of)(c) for c in chunks[i]] for i in unknown))
-    edges = {
-        i: np.cumsum([0, *(own or ())]) for i, own in (sizes | dict(zip(unknown, counted))).items()
-    }
+        rows = enumerate(zip(*chunks.values()))
+        return [task(Piece(number, None, dict.fromkeys(given)), own) for number, own in rows]
+    counts = ([dask.delayed(length_of)(chunk) for chunk in chunks[i]] for i in unknown)
+    sizes |= dict(zip(unknown, dask.compute(*counts)))
+    edges = {i: np.cumsum([0, *(own or ())]) for i, own in sizes.items()}
     form.require_equal([edges[i][-1] if i in edges else None for i in range(len(items))])
-    cuts, found = np.unique(np.concatenate(list(edges.values()))).tolist(), []
-    for number, (start, stop) in enumerate(pairwise(cuts if len(cuts) > 1 else [0, 0])):
-        parts = {}
+    ends, found = np.unique(np.concatenate(list(edges.values()))).tolist(), []
+    for number, (start, stop) in enumerate(pairwise(ends if len(ends) > 1 else [0, 0])):
+        piece, sources = Piece(number, range(start, stop), {}), []
         for i in given:
             at = min(np.searchsorted(edges[i], start, "right"), len(edges[i]) - 1) - 1
-            rows = slice(start - edges[i][at], stop - edges[i][at])
-            local = None if i in chunks else dask.delayed(rows_of(items[i], rows), traverse=False)
-            parts[i] = (chunks[i][at], rows) if i in chunks else (local, None)
-        found.append((_task(work, form, number, parts), stop - start))
+            own = slice(start - edges[i][at], stop - edges[i][at])
+            piece.cuts[i] = own if i in chunks else None
+            sources.append(
+                chunks[i][at]
+                if i in chunks
+                else dask.delayed(rows_of(items[i], own), traverse=False)
+            )
+        found.append(task(piece, sources))
     return found
 
 
@@ -133,28 +152,23 @@ def _no_rows(item: Any) -> Any:
     return make_meta(item)
 
 
-def _task(work: Work, form: Form, number: int, parts: dict[int, tuple[Any, Any]]) -> Delayed:
-    cuts = {i: rows for i, (_, rows) in parts.items()}
-    run = dask.delayed(partial(_run, work, form, number, cuts), name=None)
-    return run(*(chunk for chunk, _ in parts.values()))
-
-
-def _run(work: Work, form: Form, number: int, cuts: dict[int, Any], *chunks: Any) -> Any:
-    parts = {
-        i: c if rows is None else rows_of(c, rows) for (i, rows), c in zip(cuts.items(), chunks)
-    }
+def _run(work: Work, form: Form, piece: Piece, *sources: Any) -> Any:
+    chunks = dict(zip(piece.cuts, sources))
+    parts = {i: rows_of(chunks[i], rows or slice(None)) for i, rows in piece.cuts.items()}
     if len(set(map(length_of, parts.values()))) > 1:
         raise Misaligned(
-            f"The views have unequal numbers of rows in chunk {number}. Chunk them alike or, for "
-            "arrays, call compute_chunk_sizes()."
+            f"The views have unequal numbers of rows in chunk {piece.number}. Chunk them alike, or "
+            "transform one at a time, with None for the others."
         )
-    indexes = {i: part.index for i, part in parts.items() if hasattr(part, "iloc")}
-    if all(map(_only_counts, indexes.values())):  # as each partition of a file does, from 0
-        parts |= {i: parts[i].set_axis(indexes[min(indexes)]) for i in indexes}
+    # A file without ids counts each partition's rows from 0, and a frame without ids all of them.
+    frames = [i for i, part in parts.items() if hasattr(part, "iloc")]
+    start = piece.place.start if piece.place else 0
+    if all(_counts(chunks[i].index, 0) or _counts(parts[i].index, start) for i in frames):
+        parts |= {i: parts[i].set_axis(parts[frames[0]].index) for i in frames}
     n_items = form.n_tables + 1 + len(form.confound_names or [None])
-    with located(f"chunk {number}"):
+    with located(f"chunk {piece.number}"):
         return work(*form.rebuilt([parts.get(i) for i in range(n_items)]))
 
 
-def _only_counts(index: Any) -> bool:
-    return index.name is None and index.dtype.kind in "iu" and bool((np.diff(index) == 1).all())
+def _counts(index: Any, start: int) -> bool:
+    return index.name is None and np.array_equal(index, np.arange(start, start + len(index)))

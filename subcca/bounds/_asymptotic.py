@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from subcca._runtime.arguments import Values, quotient, within
+from subcca._runtime.arguments import Values, broadcasting, quotient, within
 from subcca._runtime.kernels import Array
 from subcca.bounds._problem import Problem, two_widths
 
 
+@broadcasting
 def expected_loss(
     n: ArrayLike, widths: Sequence[ArrayLike], correlations: ArrayLike, n_components: ArrayLike
 ) -> Values:
@@ -47,6 +48,7 @@ def detection_threshold(n: ArrayLike, widths: Sequence[ArrayLike]) -> Values:
     return _threshold(*_shares(n, widths))
 
 
+@broadcasting
 def limiting_correlation(
     n: ArrayLike, widths: Sequence[ArrayLike], correlation: ArrayLike
 ) -> Values:
@@ -60,6 +62,7 @@ def limiting_correlation(
     return np.sqrt(np.minimum(((1 - c1) * square + c1) * ((1 - c2) * square + c2) / square, 1))
 
 
+@broadcasting
 def limiting_angle(
     n: ArrayLike, widths: Sequence[ArrayLike], correlation: ArrayLike, *, in_sample: bool = False
 ) -> Values:
@@ -76,7 +79,7 @@ def limiting_angle(
     sine2 = quotient((1 - square) * a * (b * square + 1), (a * b * square - 1) * (a * square + 1))
     sine2 = np.where(r > _threshold(c1, c2), np.minimum(sine2, 1), 1)
     return np.degrees(
-        np.arctan2(np.sqrt(sine2), np.sqrt((1 - sine2) * (1 if in_sample else 1 - c1)))
+        np.arctan2(np.sqrt(sine2), np.sqrt((1 - sine2) * np.where(in_sample, 1, 1 - c1)))
     )
 
 

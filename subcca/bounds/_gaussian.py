@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from subcca._runtime.arguments import Values, quotient, whole, within
+from subcca._runtime.arguments import Values, broadcasting, quotient, whole, within
 from subcca._runtime.kernels import Array
 from subcca.bounds._perturbation import intersection, wedin
 
 
+@broadcasting
 def gaussian_concentration(
     n: ArrayLike, widths: Sequence[ArrayLike], delta: ArrayLike = 0.05
 ) -> Values:
@@ -23,6 +24,7 @@ def gaussian_concentration(
     return _concentration(distortion(n, widths, delta))
 
 
+@broadcasting
 def gaussian_subspace(
     n: ArrayLike, widths: Sequence[ArrayLike], gap: ArrayLike, delta: ArrayLike = 0.05
 ) -> Values:
@@ -36,6 +38,7 @@ def gaussian_subspace(
     return np.minimum(wedin(_concentration(eta), within("gap", gap, -1, 1)) + eta, 1)
 
 
+@broadcasting
 def gaussian_intersection(
     n: ArrayLike,
     widths: Sequence[ArrayLike],

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from subcca._runtime.arguments import Values, quotient, within
+from subcca._runtime.arguments import Values, broadcasting, quotient, within
 from subcca._runtime.kernels import Array
 from subcca.bounds._perturbation import is_frobenius
 from subcca.bounds._problem import Problem
@@ -18,6 +18,7 @@ from subcca.bounds._problem import Problem
 _SIZE_CONSTANT = 5.0
 
 
+@broadcasting
 def minimax_upper(
     n: ArrayLike,
     widths: Sequence[ArrayLike],
@@ -49,6 +50,7 @@ def minimax_upper(
     return np.minimum(np.where(holds, first + np.minimum(root, 2) ** 2, np.inf), trivial)
 
 
+@broadcasting
 def minimax_lower(
     n: ArrayLike,
     widths: Sequence[ArrayLike],
@@ -79,6 +81,7 @@ def minimax_lower(
     return bound * _has_cut(problem)
 
 
+@broadcasting
 def minimax_sample_size(
     widths: Sequence[ArrayLike],
     correlations: ArrayLike,
@@ -105,6 +108,7 @@ def minimax_sample_size(
     )
 
 
+@broadcasting
 def kl_divergence(n: ArrayLike, strong: ArrayLike, weak: ArrayLike, distance: ArrayLike) -> Values:
     """The Kullback-Leibler divergence between ``n`` rows of two of ML's hardest populations.
 
@@ -115,7 +119,7 @@ def kl_divergence(n: ArrayLike, strong: ArrayLike, weak: ArrayLike, distance: Ar
     """
     a, b = within("strong", strong, 0, 1, "[)"), within("weak", weak, 0, 1, "[)")
     per_row = (a - b) ** 2 * (1 + a * b) / (2 * (1 - a**2) * (1 - b**2))
-    return within("n", n, 1, ends="[)") * per_row * within("distance", distance) ** 2
+    return within("n", n, 1, ends="[)") * per_row * within("distance", distance, 0, 1e100) ** 2
 
 
 def _has_cut(problem: Problem) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from subcca._runtime.arguments import Values, quotient, whole, within
+from subcca._runtime.arguments import Values, broadcasting, quotient, whole, within
 from subcca._runtime.kernels import Array
 from subcca.bounds._perturbation import wedin
 
@@ -12,6 +12,7 @@ GAUSSIAN_KAPPA = float(np.sqrt(8 / 3))
 CONSTANT = 4.1
 
 
+@broadcasting
 def concentration(
     n: ArrayLike,
     width: ArrayLike,
@@ -39,6 +40,7 @@ def concentration(
     return np.minimum(np.where(enough, bound, 2), 2)
 
 
+@broadcasting
 def subspace(
     n: ArrayLike,
     width: ArrayLike,
@@ -55,6 +57,7 @@ def subspace(
     return wedin(concentration(n, width, n_views, delta, **constants), within("gap", gap, -1, 1))
 
 
+@broadcasting
 def subspace_sample_size(
     sine: ArrayLike,
     width: ArrayLike,

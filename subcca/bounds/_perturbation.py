@@ -5,16 +5,15 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from subcca._runtime.arguments import Values, quotient, whole, within
+from subcca._runtime.arguments import Values, broadcasting, choice, quotient, whole, within
 from subcca._runtime.kernels import Array
 
 
 def is_frobenius(norm: str) -> bool:
-    if norm not in ("operator", "frobenius"):
-        raise ValueError(f"norm must be 'operator' or 'frobenius'; got {norm!r}.")
-    return norm == "frobenius"
+    return choice("norm", norm, ("operator", "frobenius")) == "frobenius"
 
 
+@broadcasting
 def wedin(
     perturbation: ArrayLike,
     gap: ArrayLike,
@@ -36,6 +35,7 @@ def wedin(
     return np.minimum(quotient(2 * size, within("gap", gap, -np.inf, ends="()")), trivial)
 
 
+@broadcasting
 def davis_kahan(
     perturbation: ArrayLike,
     gap: ArrayLike,
@@ -77,6 +77,7 @@ def davis_kahan_from_matrices(
     return _at_rank(davis_kahan, values, change, rank, norm)
 
 
+@broadcasting
 def intersection(sines: ArrayLike, eigengap: ArrayLike) -> Values:
     """Bound the largest sine between one view's true and estimated joint subspaces.
 

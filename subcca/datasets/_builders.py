@@ -8,10 +8,19 @@ from numpy.typing import ArrayLike
 
 from subcca import hermite
 from subcca._moments.roots import covariance_root
-from subcca._runtime.arguments import integer, number, spectrum, whole, within
+from subcca._runtime.arguments import (
+    Seed,
+    choice,
+    generator,
+    integer,
+    number,
+    spectrum,
+    whole,
+    within,
+)
 from subcca._runtime.kernels import Array
 from subcca.datasets import _mixing
-from subcca.datasets._population import Population, RandomState, source_whitener
+from subcca.datasets._population import Population, source_whitener
 from subcca.hermite import Prior
 
 _PRIORS: dict[str, Prior] = {
@@ -31,7 +40,7 @@ def from_loadings(
     prior: str | Prior = "gaussian",
     mixing: str = "linear",
     condition: float = 3.0,
-    random_state: RandomState = None,
+    random_state: Seed = None,
 ) -> Population:
     """MV's Eq. 1, ``x_i = g_i(A_i c + e_i)``, for given matrices ``A_i``.
 
@@ -49,14 +58,16 @@ def from_loadings(
     random_state : int, Generator or None
         Seeds the population. Its samples take seeds of their own.
     """
-    matrices = [within("loadings", a, -1e6, 1e6).copy() for a in loadings]
+    matrices = (
+        [within("loadings", a, -1e6, 1e6).copy() for a in loadings] if np.iterable(loadings) else []
+    )
     shapes = [a.shape for a in matrices]
     if len(shapes) < 2 or any(len(s) != 2 or not s[0] or s[1] != shapes[0][-1] for s in shapes):
         raise ValueError(
             f"loadings has shapes {shapes}. Give a matrix for each of at least two views, all "
             "with one column for each shared source."
         )
-    rng, ratio = np.random.default_rng(random_state), number("condition", condition, 1, 1e10)
+    rng, ratio = generator(random_state), number("condition", condition, 1, 1e10)
     makers = {
         "linear": lambda width: _mixing.linear(rng, width, ratio),
         "nonlinear": lambda width: _mixing.nonlinear(rng, width),
@@ -71,7 +82,7 @@ def three_views(
     spectra: ArrayLike | Mapping[tuple[int, int], ArrayLike],
     widths: int | Sequence[int] | None = None,
     *,
-    random_state: RandomState = None,
+    random_state: Seed = None,
     **options: Any,
 ) -> Population:
     """Three views with prescribed canonical correlations for each pair (MV, section 6.1).
@@ -91,7 +102,7 @@ def three_views(
     sizes = whole("widths", d if widths is None else widths)
     if sizes.shape not in ((), (3,)):
         raise ValueError(f"widths must be one number, or three; got {widths!r}.")
-    rng = np.random.default_rng(random_state)
+    rng = generator(random_state)
     turn = _mixing.orthonormal(rng, d, d)
     loadings = [a @ turn for a in _loadings(gains, np.broadcast_to(sizes, 3), rng)]
     return from_loadings(loadings, random_state=rng, **options)
@@ -101,7 +112,7 @@ def shared_sources(
     widths: Sequence[int],
     sources: Mapping[tuple[int, ...], ArrayLike],
     *,
-    random_state: RandomState = None,
+    random_state: Seed = None,
     **options: Any,
 ) -> Population:
     """Any number of views, with sources that are joint, partly shared or private.
@@ -124,7 +135,7 @@ def shared_sources(
             raise ValueError(f"sources has the key {seen_by}. List each view that sees them once.")
         sees = np.isin(np.arange(len(sizes)), seen)
         gains = np.hstack([gains, np.outer(sees, np.sqrt(spectrum(correlations, "[)")))])
-    rng = np.random.default_rng(random_state)
+    rng = generator(random_state)
     return from_loadings(_loadings(gains, sizes, rng), random_state=rng, **options)
 
 
@@ -133,7 +144,7 @@ def two_views(
     covariances: Sequence[ArrayLike],
     *,
     prior: str | Prior = "gaussian",
-    random_state: RandomState = None,
+    random_state: Seed = None,
 ) -> Population:
     """ML's model: two views with these covariances and canonical correlations.
 
@@ -195,6 +206,4 @@ def _loadings(gains: Array, widths: Array, rng: np.random.Generator) -> list[Arr
 
 
 def _named(what: str, name: str, options: Mapping[str, Any]) -> Any:
-    if not isinstance(name, str) or name not in options:
-        raise ValueError(f"{what} must be one of {', '.join(map(repr, options))}; got {name!r}.")
-    return options[name]
+    return options[choice(what, name, options)]

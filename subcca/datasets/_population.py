@@ -12,7 +12,7 @@ from scipy import linalg
 
 from subcca import metrics
 from subcca._moments.moments import Moments, from_root
-from subcca._runtime.arguments import integer
+from subcca._runtime.arguments import Seed, generator, integer
 from subcca._runtime.kernels import Array
 from subcca._runtime.memory import require_memory
 from subcca._views.container import Views
@@ -20,7 +20,6 @@ from subcca._views.layout import spans
 from subcca.datasets._mixing import Mixing
 from subcca.hermite import Prior
 
-RandomState = int | np.random.Generator | None
 Pairs = dict[tuple[int, int], Array]
 
 _NEGLIGIBLE = 1e-10
@@ -76,17 +75,17 @@ class Population:
         """MV's ``Gamma`` for each view."""
         return np.array([gap for _, _, gap in self._intersections])
 
-    def sample(self, n: int, random_state: RandomState = None) -> "Sample":
+    def sample(self, n: int, random_state: Seed = None) -> "Sample":
         """``n`` independent rows."""
-        n, rng = integer("n", n), np.random.default_rng(random_state)
+        n, rng = integer("n", n), generator(random_state)
         require_memory(4 * n * sum(self.widths), f"A sample of {n:,} rows", "Use stream.")
         shared = self.prior.sample((n, self.loadings[0].shape[1]), rng)
         sources = [shared @ a.T + self.prior.sample((n, len(a)), rng) for a in self.loadings]
         return Sample([mix(s) for mix, s in zip(self.mixings, sources)], sources, shared, self)
 
-    def stream(self, batch_size: int, random_state: RandomState = None) -> Iterator["Sample"]:
+    def stream(self, batch_size: int, random_state: Seed = None) -> Iterator["Sample"]:
         """Fresh samples of ``batch_size`` rows, without end."""
-        size, rng = integer("batch_size", batch_size), np.random.default_rng(random_state)
+        size, rng = integer("batch_size", batch_size), generator(random_state)
         return (self.sample(size, rng) for _ in count())
 
     def angles(self, weights: Sequence[ArrayLike], n_components: int | None = None) -> Array:

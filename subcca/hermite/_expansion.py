@@ -68,7 +68,7 @@ def _log_kernel(x: Array, y: Array, t: Array) -> Array:
 
 def _pair(u: ArrayLike, v: ArrayLike, correlations: ArrayLike) -> tuple[Array, Array, Array]:
     t = within("correlations", correlations, -1, 1, "()").ravel()
-    x, y = (np.atleast_1d(within("u and v", w, -np.inf, ends="()")) for w in (u, v))
+    x, y = (np.atleast_1d(within("u and v", w, -1e100, 1e100)) for w in (u, v))
     _check_coordinates(len(t), "correlations", x, y)
     return x, y, t
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from subcca._runtime.arguments import integer, number, whole, within
+from subcca._runtime.arguments import generator, integer, number, whole, within
 from subcca._runtime.kernels import Array
 
 Shape = int | tuple[int, ...]
@@ -26,7 +26,7 @@ class Prior(ABC):
     def sample(self, size: Shape, random_state: int | np.random.Generator | None = None) -> Array:
         """Independent standardized draws."""
         shape = tuple(whole("size", np.atleast_1d(size), 0).tolist())
-        return self.standardize(self._draw(np.random.default_rng(random_state), shape))
+        return self.standardize(self._draw(generator(random_state), shape))
 
     def standardize(self, raw: ArrayLike) -> Array:
         """``(raw - mean) / deviation``, for raw values such as counts."""

@@ -13,12 +13,12 @@ import numpy as np
 import torch
 
 from subcca import bounds
-from subcca._estimators import parameters
 from subcca._estimators.base import LinearEstimator
 from subcca._estimators.transformer import ViewTransformer
 from subcca._inference.certificate import Certificate
 from subcca._moments.moments import Moments
 from subcca._moments.scores import project
+from subcca._runtime import arguments
 from subcca._runtime.kernels import Array
 from subcca._runtime.threads import blas_for
 from subcca._views import inputs
@@ -191,7 +191,7 @@ class NeuralGCCA(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore[c
         if isinstance(X, Moments):
             raise TypeError("Encoders train on rows, and Moments have none. Pass the rows.")
         device, checkpoint = settings.device(self.device), Checkpoint(self.checkpoint)
-        fresh = np.random.default_rng(parameters.seed(self.random_state)).integers(2**63)
+        fresh = np.random.default_rng(arguments.seed(self.random_state)).integers(2**63)
         seed = checkpoint.remember("seed", int(fresh))
         if isinstance(self.random_state, Integral):
             checkpoint.require_same(random_state=int(self.random_state))

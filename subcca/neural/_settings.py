@@ -15,6 +15,7 @@ from subcca._estimators import parameters
 from subcca._estimators.base import LinearEstimator
 from subcca._estimators.gcca import GCCA
 from subcca._estimators.intersection import IntersectionFilter
+from subcca._runtime import arguments
 from subcca._views.layout import Layout, by_label
 from subcca.neural._arrays import Shape
 from subcca.neural._encoders import Architecture, Kind
@@ -44,14 +45,18 @@ def check(model: Any) -> None:
             raise ValueError(f"{name} must be True or False; got {value!r}.")
     for name in ("learning_rate", "weight_decay"):
         if not parameters.is_auto(value := getattr(model, name)):
-            parameters.number(
-                f"{name}, unless 'auto',", value, 0, 1e9, ends=name != "learning_rate"
+            arguments.number(
+                f"{name}, unless 'auto',",
+                value,
+                0,
+                1e9,
+                ends="()" if name == "learning_rate" else "[]",
             )
     parameters.count("depth", model.depth)
-    parameters.number("holdout", model.holdout, 0, 1, ends=False)
-    parameters.choice("schedule", model.schedule, ("decay", "constant"))
+    arguments.number("holdout", model.holdout, 0, 1, ends="()")
+    arguments.choice("schedule", model.schedule, ("decay", "constant"))
     if not callable(model.objective):
-        parameters.choice("objective, unless it is a function,", model.objective, list(LOSSES))
+        arguments.choice("objective, unless it is a function,", model.objective, list(LOSSES))
     elif isinstance(model.objective, nn.Module):
         raise TypeError("objective must be a function of all views' outputs, and not a module.")
     if not isinstance(model.checkpoint, str | os.PathLike | None):
@@ -64,7 +69,7 @@ def head(model: Any, seed: int) -> LinearEstimator:
             raise ValueError("The head takes NeuralGCCA's n_components. Leave its own at 'auto'.")
         found = clone(model.head)
     else:
-        name = parameters.choice("head, unless it is an estimator,", model.head, list(_HEADS))
+        name = arguments.choice("head, unless it is an estimator,", model.head, list(_HEADS))
         found = _HEADS[name]().set_params(random_state=seed)
     found.set_params(n_components=model.n_components, views=None, output="views")
     found._check_parameters()
@@ -106,7 +111,7 @@ def kinds(model: Any, layout: Layout) -> list[Kind]:
     return [
         kind
         if isinstance(kind, nn.Module)
-        else parameters.choice("encoder, unless it is an nn.Module,", kind, ("mlp", "conv"))
+        else arguments.choice("encoder, unless it is an nn.Module,", kind, ("mlp", "conv"))
         for kind in _for_each_view("encoder", given, layout)
     ]
 

@@ -16,13 +16,12 @@ from PIL import Image
 from scipy.spatial import KDTree
 from torch.utils.data import Dataset
 
-from subcca._runtime.arguments import integer, number, within
+from subcca._runtime.arguments import Seed, integer, number, within
 from subcca._runtime.kernels import Array
 from subcca._runtime.memory import require_memory
 from subcca._runtime.threads import allowed_threads, in_threads
 from subcca._views.layout import some
 from subcca.datasets import Population
-from subcca.datasets._population import RandomState
 
 __all__ = ["Archive", "MatchedViews", "load"]
 
@@ -51,7 +50,7 @@ class Archive:
         return self._tree.query(points, workers=allowed_threads())[1]
 
     def views(
-        self, population: Population, n: int, random_state: RandomState = None, spread: float = 0.7
+        self, population: Population, n: int, random_state: Seed = None, spread: float = 0.7
     ) -> "MatchedViews":
         """``n`` rows of the population, with each view's sources replaced by the nearest image.
 

@@ -119,7 +119,7 @@ def test_what_cannot_be_done_is_refused(views, method):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"level": 95}, "level must be a number above 0 and below 1"),
+        ({"level": 95}, r"level must be in \(0, 1\)"),
         ({"level": 0.9999}, "n_resamples of at least 9999"),
         ({"method": "jackknife"}, "method must be one of"),
         ({"method": "wedin"}, "more than two views"),

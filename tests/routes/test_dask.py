@@ -82,11 +82,20 @@ def test_frames_of_separate_files_are_paired_by_position(table, tmp_path):
     assert model.transform({"b": X["b"]})["a"] is None
 
 
-def test_frames_of_other_subjects_are_refused(table):
-    table.index = pd.Index(np.arange(N), name="id")
-    X = [table[SPLIT["a"]], table[SPLIT["b"]][::-1]]
-    with pytest.raises(ValueError, match=r"indexes .* do not match.*chunk"):
-        GCCA().fit([dd.from_pandas(frame, 3, sort=False) for frame in X])
+@pytest.mark.parametrize("name", [None, "id"])
+def test_frames_are_matched_by_id_or_refused(table, name):
+    x, y = (table[columns].rename_axis(name) for columns in SPLIT.values())
+    for other in (y[::-1], y.iloc[np.roll(np.arange(N), 3000)]):
+        with pytest.raises(ValueError, match=r"indexes .* do not match.*chunk"):
+            GCCA().fit([dd.from_pandas(frame, 3, sort=False) for frame in (x, other)])
+    X = [dd.from_pandas(x, 3), dd.from_pandas(y, 3).map_partitions(lambda part: part[::-1])]
+    assert_same_scores(dask.compute(*GCCA().fit_transform(X)), GCCA().fit_transform([x, y]))
+
+
+def test_frames_of_the_scores_of_arrays_count_all_rows(pair):
+    X = [da.from_array(view, (2000, -1)) for view in pair]
+    scores = GCCA().set_output(transform="pandas").fit_transform(X, sample_weight=np.array(2.0))
+    assert scores[0].compute().index.tolist() == list(range(N))
 
 
 def test_other_calls_take_dask_or_refuse_it_by_name(pair):

@@ -11,6 +11,7 @@ from benchmarks.timing import extra_memory
 from subcca import GCCA, Moments, Views, load
 from subcca._estimators import gcca
 from subcca._moments import dealing
+from subcca._moments.tally import mirrored
 from tests.checks import assert_rate_at_least, assert_same_scores
 from tests.routes.feeding import assert_same_fit, in_batches, on_disk, sorted_sites
 
@@ -50,8 +51,11 @@ def test_a_bad_batch_changes_nothing(tall, size):
     model, good = GCCA(2).partial_fit(rows(tall, 0, 6000)), rows(tall, 6000, 6000 + size)
     spoilt = [view.copy() for view in good]
     spoilt[2][-1, 1] = np.inf
+    huge = [view.copy() for view in good]
+    huge[1][-2, 3] = 1.7e308
     for batch, extras, message in [
         (spoilt, {}, "column 1 of view 2 holds infinity"),
+        (huge, {}, "column 3 of view 1 holds numbers too large"),
         (good[:2], {}, "cannot be pooled"),
         (good[::-1], {}, "cannot be pooled"),
         ([*good[:2], None], {}, "view 2 is absent"),
@@ -142,6 +146,7 @@ def test_what_a_stream_cannot_do_is_refused_by_name(tall, tmp_path):
         GCCA().fit(tall, sample_weight=2).partial_fit(tall)
     with pytest.raises(ValueError, match="at least 3 rows"):
         GCCA().partial_fit(rows(tall, 0, 1)).transform(tall)
+    assert not hasattr(GCCA().partial_fit(rows(tall, 0, 1)), "weights_")
     with pytest.raises(ValueError, match="Only one subject"):
         Moments.from_views(tall, confounds=np.arange(12_000) == 3).save(tmp_path / "file")
 
@@ -154,6 +159,27 @@ def test_saved_moments_show_neither_rows_nor_their_span(rng, tmp_path):
     with zipfile.ZipFile(tmp_path / "file") as archive:
         content = b"".join(map(archive.read, archive.namelist()))
     assert not any(cell.tobytes() in content for cell in np.hstack(views).ravel())
+
+
+def test_no_saved_group_singles_out_a_row(rng, tall, tmp_path):
+    rare = np.arange(12_000) < 20
+    Moments.from_views([np.column_stack([tall[0], rare]), tall[1]]).save(tmp_path / "file")
+    tally = load(tmp_path / "file").pool.tally
+    frame, groups = tally.frame, [mirrored(group) for group in tally.products[1:]]
+    to_columns = np.block([[frame.colouring, np.zeros((10, 1))], [frame.shift, 1]])
+    means = np.array([(sums := to_columns.T @ g @ to_columns)[4, :4] / sums[4, -1] for g in groups])
+    assert len(means) == 61
+    assert np.abs(means[:, None] - tall[0][rare]).max(axis=2).min() > 0.01
+
+    heavy = np.where(np.arange(200) == 7, 30.0, 1)
+    Moments.from_views(rows(tall, 0, 200), sample_weight=heavy).save(tmp_path / "file")
+    assert load(tmp_path / "file").groups is None
+
+    single = [np.column_stack([tall[0], np.arange(12_000) == 5]), tall[1]]
+    with pytest.raises(ValueError, match="not 0 in column 4 of view 0"):
+        Moments.from_views(single).save(tmp_path / "file")
+    GCCA(1).partial_fit(single).save(tmp_path / "file")
+    assert not hasattr(load(tmp_path / "file"), "moments_")
 
 
 def test_a_published_covariance_saves_too(views, tmp_path):

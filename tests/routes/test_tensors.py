@@ -65,6 +65,13 @@ def test_one_table_with_weights_confounds_and_holes(rng, tall, device, output):
     assert_same_scores(fetched([model.transform(X, sites)]), [expected.transform(table, sites)])
 
 
+def test_booleans_beside_a_masked_array(tall, device):
+    rows = [tall[0] > 0, np.ma.masked_greater(tall[1], 3)]
+    X = [torch.tensor(rows[0], device=device), rows[1]]
+    scores = GCCA(1, missing="drop").fit_transform(X)
+    assert_same_scores(fetched(scores), GCCA(1, missing="drop").fit_transform(rows))
+
+
 def test_batches_of_tensors(tall, device):
     model = GCCA(2)
     for start, stop in [(0, 1), (1, 9000), (9000, 9040), (9040, N)]:

@@ -34,8 +34,7 @@ def test_neither_large_weights_nor_copies_of_wide_rows_make_noise_significant(rn
     weighted, copied = [], []
     for _ in range(40):
         noise = list(rng.standard_normal((2, 30, 40)))
-        with pytest.warns(UserWarning, match="counts 30,000 rows, where there are 30"):
-            weighted.append(GCCA().fit(noise, sample_weight=1000).rank_)
+        weighted.append(GCCA().fit(noise, sample_weight=1000).rank_)
         copied.append(GCCA().fit([view.repeat(3, axis=0) for view in noise]).rank_)
     assert_rate_at_least(np.equal(weighted + copied, 0), 0.99)
 
@@ -103,3 +102,12 @@ def test_certificates_follow_the_view_weights(rng, kind):
         widths.append(bound / error)
     assert_rate_at_least(covered, 0.95)
     assert np.median(widths) < 3
+
+
+def test_survey_weights_do_not_switch_off_a_shrinkage_that_is_needed(rng):
+    views, weights = planted(rng, 40, (50, 60), (6,))[0], rng.integers(1000, 5000, 40)
+    found = [GCCA(1).fit(views, sample_weight=w).shrinkage_ for w in (weights, weights / 1e4)]
+    np.testing.assert_allclose(*found, rtol=0.1)
+    assert found[0].min() > 0.3
+    with pytest.warns(UserWarning, match="counts 40,000 rows, where there are 40"):
+        GCCA(1).fit([view[:, :5] for view in views], sample_weight=1000)
