@@ -130,7 +130,12 @@ def jobs(rng, views, path):
     sources = {tuple(range(len(views))): [0.8, 0.7, 0.6]}
     peer = seconds(partial(zoo_datasets.make_joint_data, n, widths, len(widths), K))
     draws = seconds(partial(rng.standard_normal, table.shape))
-    yield "generate", lambda: subcca.datasets.shared_sources(widths, sources).sample(n), peer, draws
+    yield (
+        "generate",
+        lambda: subcca.datasets.shared_sources(widths, sources, mixing="none").sample(n),
+        peer,
+        draws,
+    )
 
     model.save(path / "ours")
     content = (path / "ours").read_bytes()

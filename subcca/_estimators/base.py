@@ -101,15 +101,7 @@ class LinearEstimator(Reconstruction, Reports, auto_wrap_output_keys=None):  # t
             solver = clone(self) if routes.is_dask(X) else self  # which goes to a worker
             solution = routes.pooled(X, extras, intake, solver._solve_all)
         else:
-            views, schema = inputs.read_for_fit(X, self.views, confounds_ok=True)
-            inputs.require_several(schema.layout)
-            extras = extras.beside(views)
-            with blas_for_rows(len(views), schema.layout.widths):
-                study = Study.read(views, self.missing, extras)
-                plain = not (extras.given or study.missing_share or is_saturated(study.moments))
-                solution = self._solution(
-                    study, schema, extras.given, study.moments if plain else None
-                )
+            solution = self._solve_in_memory(X, extras)
         self._adopt(solution, _stream=None)
         return self
 
@@ -137,6 +129,23 @@ class LinearEstimator(Reconstruction, Reports, auto_wrap_output_keys=None):  # t
 
     def _fit(self, study: Study, schema: Schema) -> None:
         self._adopt(self._solution(study, schema, ())._replace(cautions=[]))
+
+    def _solve_in_memory(self, X: Any, extras: Extras) -> Solution:
+        views, schema = inputs.read_for_fit(X, self.views, confounds_ok=True)
+        inputs.require_several(schema.layout)
+        extras = extras.beside(views)
+        given = extras.given
+        if (
+            given
+            and not self._tests_ranks()
+            and routes.is_quicker_pooled(views, self.missing, extras)
+        ):
+            intake = Intake(None, self.missing, Policy(grouped=False), schema=schema, fixed=True)
+            return self._solve_all(intake.pool(views, extras))
+        with blas_for_rows(len(views), schema.layout.widths):
+            study = Study.read(views, self.missing, extras)
+            plain = not (given or study.missing_share or is_saturated(study.moments))
+            return self._solution(study, schema, given, study.moments if plain else None)
 
     def _solve_pool(self, pool: Pool, sums: Pool | None = None) -> Solution:
         inputs.require_several(pool.schema.layout)

@@ -1,11 +1,13 @@
 """From scores back to columns, by regression."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, ClassVar
 
 import numpy as np
 
 from subcca._estimators.scoring import LinearScores, by_views_present
+from subcca._moments.projection import side_by_side
 from subcca._runtime.kernels import Array
 from subcca._views import holes, inputs
 from subcca._views.container import Views
@@ -29,23 +31,50 @@ class Reconstruction(LinearScores, auto_wrap_output_keys=None):  # type: ignore[
         views = self._read(X)
         design = self._design(confounds, views)
         completed = self._completed(self._adjusted(views, design))
-        blocks, scores = [], []
-        for i, block in enumerate(completed.blocks):
-            absent = np.full((len(views), views.layout.widths[i]), np.nan)
-            blocks.append(absent if block is None else dense(block).astype(np.float64))
-            alone = [block if j == i else None for j in range(len(completed.blocks))]
-            scores.append(
-                None if block is None else self._own_scores(completed.with_blocks(alone))[i]
-            )
-        for rows, present, known in by_views_present(scores):
-            mixture = self._structure.pick(present)
-            for i in set(range(len(blocks))) - set(present):
-                blocks[i][rows] = self.means_[i] + known @ self._structure.to_columns(i, mixture)
-        blocks = [
-            ours if given is None else np.where(np.isnan(dense(given)), ours, dense(given))
-            for ours, given in zip(self._unadjusted(blocks, design), views.blocks)
-        ]
+        scores = self._scores_view_by_view(completed)
+        present = [i for i, own in enumerate(scores) if own is not None]
+        if all(holes.is_finite(own) and own.size for own in scores if own is not None):
+            known = side_by_side([*(scores[i] for i in present), np.ones((len(views), 1))])
+            blocks = [
+                known @ self._regression(i, present) if block is None else block
+                for i, block in enumerate(completed.blocks)
+            ]
+        else:
+            blocks = self._with_absent_rows(completed, scores)
+        blocks = self._unadjusted(blocks, design)
+        for i in present:
+            given = np.array(dense(views.blocks[i]), dtype=np.float64)
+            if blocks[i] is not views.blocks[i]:
+                np.copyto(given, dense(blocks[i]), where=np.isnan(given))
+            blocks[i] = given
         return self._columns_like(X, blocks, views.index)
+
+    def _scores_view_by_view(self, views: Views) -> list[Any]:
+        """So that a row may lack one view, whatever ``missing`` is."""
+        if sum(block is not None for block in views.blocks) > 1:
+            with suppress(ValueError):
+                return self._own_scores(views)
+        scores = []
+        for i, block in enumerate(views.blocks):
+            alone = [block if j == i else None for j in range(len(views.blocks))]
+            scores.append(None if block is None else self._own_scores(views.with_blocks(alone))[i])
+        return scores
+
+    def _with_absent_rows(self, views: Views, scores: list[Any]) -> list[Array]:
+        blocks = [
+            np.full((len(views), width), np.nan) if own is None else dense(own).astype(np.float64)
+            for own, width in zip(views.blocks, views.layout.widths)
+        ]
+        for rows, present, known in by_views_present(scores):
+            known = np.column_stack([known, np.ones(len(known))])
+            for i in set(range(len(blocks))) - set(present):
+                blocks[i][rows] = known @ self._regression(i, present)
+        return blocks
+
+    def _regression(self, view: int, present: list[int]) -> Array:
+        """From those views' scores and a 1, to this view's columns."""
+        slopes = self._structure.to_columns(view, self._structure.pick(present))
+        return np.concatenate([slopes, self.means_[view][None]])
 
     def inverse_transform(self, X: Any, confounds: Any = None) -> Any:
         """Each view's least-squares regression on its scores, or on the consensus.
@@ -90,8 +119,10 @@ class Reconstruction(LinearScores, auto_wrap_output_keys=None):  # type: ignore[
 
     def _columns_like(self, X: Any, blocks: list[Any], index: Any) -> Any:
         layout = self._schema.layout
-        labels = [layout.labels(i) for i in range(len(blocks))]
-        if inputs.is_one_table(X) or isinstance(X, Views):
+        one_table = inputs.gives_one_table(X)
+        named = one_table or self._container_in_use != "default"
+        labels = [layout.labels(i) if named else [] for i in range(len(blocks))]
+        if one_table:
             places = np.concatenate([list(own) for own in self._schema.positions.values()])
             flat = [label for own in labels for label in own]
             order = places.argsort(stable=True) if len(places) == len(flat) else range(len(flat))

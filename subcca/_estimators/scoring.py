@@ -12,7 +12,8 @@ from subcca._moments import routes
 from subcca._moments.intake import Intake
 from subcca._moments.moments import from_pool
 from subcca._moments.pool import Policy
-from subcca._moments.scores import project, side_by_side
+from subcca._moments.projection import project, side_by_side
+from subcca._moments.scores import of_each_component
 from subcca._runtime.kernels import Array
 from subcca._spectral.structure import Structure
 from subcca._study.completion import Completer
@@ -57,7 +58,8 @@ class LinearScores(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore
         if routes.is_dask(X):
             alone = not (self._completers or self._adjustment or self._is_consensus())
             return self._lazily(LinearScores._transform_piece, X, confounds, alone)
-        return self._in_form_of(X, *self._scores(X, confounds, self._project))
+        project = partial(self._project, together=inputs.gives_one_table(X))
+        return self._in_form_of(X, *self._scores(X, confounds, project))
 
     def score(
         self, X: Any, y: Any = None, confounds: Any = None, sample_weight: Any = None
@@ -65,7 +67,8 @@ class LinearScores(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore
         """The sum over components of the signed squared correlation on X, averaged over pairs."""
         self._require_fitted()
         if not routes.is_elsewhere(X):
-            return self._score(*self._scores(X, confounds, self._own_scores), sample_weight)
+            project = partial(self._own_scores, together=True)
+            return self._score(*self._scores(X, confounds, project), sample_weight)
         m, _, k = self.pair_correlations_.shape
         if routes.is_dask(X):
             table = self._lazily(LinearScores._compared_scores, X, confounds)
@@ -76,10 +79,7 @@ class LinearScores(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore
         intake = Intake(m, "drop", Policy(grouped=False, holds_rows=False))
         moments = from_pool(routes.pooled(table, Extras(sample_weight), intake))
         loadings = block_diag(*(factor.loadings() for factor in moments.factors))
-        found = np.einsum(
-            "iaja->ija", (loadings @ moments.whitened @ loadings.T).reshape(m, k, m, k)
-        )
-        return signed_squares(found)
+        return signed_squares(of_each_component(loadings @ moments.whitened @ loadings.T, m))
 
     def _scores(
         self, X: Any, confounds: Any, project: Callable[[Views], list[Any]]
@@ -113,7 +113,10 @@ class LinearScores(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore
             return scores
         steps = send(design - self._adjustment.centre)
         effects = map(np.matmul, self._adjustment.effects, self.weights_)
-        return [s if s is None else s - steps @ send(e) for s, e in zip(scores, effects)]
+        for own, effect in zip(scores, effects):
+            if own is not None:
+                own -= steps @ send(effect)
+        return scores
 
     def _lazily(self, method: Callable, X: Any, confounds: Any, separable: bool = False) -> Any:
         from subcca._views import chunks
@@ -142,6 +145,8 @@ class LinearScores(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore
             raise ValueError("The model was fitted without confounds. Pass them to fit too.")
 
     def _design(self, confounds: Any, views: Views) -> Array | None:
+        if self._adjustment is None and confounds is None and views.confounds is None:
+            return None
         extras = Extras(confounds=confounds).beside(views)
         self._require_as_fitted(extras.given, ("confounds",))
         if self._adjustment is None:
@@ -157,7 +162,7 @@ class LinearScores(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore
     def _completed(self, views: Views) -> Views:
         """Each view's holes filled from that view alone. A row that lacks it all stays so."""
         scales = self._structure.scales
-        if self._completers is None and all(scale.all() for scale in scales):
+        if self._completers is None and all(np.count_nonzero(s) == len(s) for s in scales):
             return views
         if self._completers is not None:
             holes.refuse_holes(views, nan_ok=True)
@@ -177,13 +182,13 @@ class LinearScores(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore
             blocks[i] = rows
         return views.with_blocks(blocks)
 
-    def _own_scores(self, views: Views) -> list[Any]:
+    def _own_scores(self, views: Views, together: bool = False) -> list[Any]:
         """Each from its own view alone, so that their correlations are honest."""
         nan_ok = self._completers is not None
-        return project(self._completed(views), self.means_, self.weights_, nan_ok)
+        return project(self._completed(views), self.means_, self.weights_, nan_ok, together)
 
-    def _project(self, views: Views) -> list[Any]:
-        scores = self._own_scores(views)
+    def _project(self, views: Views, together: bool = False) -> list[Any]:
+        scores = self._own_scores(views, together)
         if self._completers is not None:
             for rows, present, known in by_views_present(scores):
                 mixture = self._structure.pick(present)

@@ -11,7 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from subcca._estimators.output import FrameOutput
 from subcca._moments.moments import Moments
-from subcca._moments.scores import consensus, correlations, side_by_side
+from subcca._moments.projection import side_by_side
+from subcca._moments.scores import consensus, correlations
 from subcca._runtime import arguments
 from subcca._runtime.kernels import Array
 from subcca._spectral.components import mean_over_pairs
@@ -44,16 +45,17 @@ class ViewTransformer(TransformerMixin, FrameOutput, auto_wrap_output_keys=None)
         return self._in_form_of(X, views, self._project(views))
 
     def _in_form_of(self, X: Any, views: Views, scores: list[Any]) -> Any:
-        names = self._score_names()
+        framed = self._container_in_use != "default"
+        names = self._score_names() if framed else [[] for _ in scores]
         if self._is_consensus():
             return self._contain(consensus(scores, self.pair_correlations_), names[0], views.index)
-        if inputs.is_one_table(X) or isinstance(X, Views):
+        if inputs.gives_one_table(X):
             inputs.require_all(views, "Pass a list or dict to leave a view out.")
             return self._contain(
                 side_by_side(scores), [n for view in names for n in view], views.index
             )
         tables = [
-            None if values is None else self._contain(values, labels, views.index)
+            values if values is None or not framed else self._contain(values, labels, views.index)
             for values, labels in zip(scores, names)
         ]
         if not isinstance(X, Mapping):

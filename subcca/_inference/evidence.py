@@ -1,6 +1,6 @@
 """What can be resampled: the rows, groups of them, or Gaussian rows in their place."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from subcca._inference.flips import tame
 from subcca._moments import groups
+from subcca._moments.projection import scores_of
 from subcca._moments.roots import square_root
 from subcca._runtime.arguments import Seed
 from subcca._runtime.kernels import Array
@@ -100,11 +101,12 @@ class Evidence:
         draws = self.rng.standard_normal((n, len(root)))
         return np.linalg.qr(draws - draws.mean(axis=0))[0] @ root * np.sqrt(n - 1)
 
-    def some_scores(self, directions: Sequence[Array], count: int) -> list[Array]:
-        """Each view's ``z @ directions`` on at least ``count`` evenly spaced rows, or on all."""
+    def some_scores(self, directions: Mapping[int, Array], count: int) -> list[Array]:
+        """These views' ``z @ directions`` on at least ``count`` evenly spaced rows, or on all."""
         assert self.views is not None
         # An odd step cannot land on only one of two alternating kinds of row.
         step = max(len(self.views) // count - 1, 0) | 1
-        reader = self.moments.whitening_reader(self.views[::step], directions)
-        table = reader.table()
-        return [table[:, span] for span in reader.spans]
+        blocks = [self.views.blocks[i][::step] for i in directions]
+        means = [self.moments.means[i] for i in directions]
+        maps = [self.moments.factors[i].weights(own) for i, own in directions.items()]
+        return scores_of(list(zip(blocks, means, maps)))[0]

@@ -102,10 +102,10 @@ class _Test(Comparison):
         """
         u, v = self._some_scores(left, right, max(4000, 40 * (self.p + self.q)))
         # Scores have variance 1 overall. Less means that the rows that carry them were skipped.
-        variances = np.maximum(np.mean(u * u, axis=0), 1) * np.maximum(np.mean(v * v, axis=0), 1)
-        products = u * v / np.sqrt(variances)
-        correlations = products.mean(axis=0).clip(-1, 1)
-        kurtosis = np.maximum(np.mean(products**2, axis=0) / (1 + 2 * correlations**2), 1)
+        variances = np.maximum(_means(u, u), 1) * np.maximum(_means(v, v), 1)
+        correlations = (_means(u, v) / np.sqrt(variances)).clip(-1, 1)
+        products = u * v
+        kurtosis = np.maximum(_means(products, products) / variances / (1 + 2 * correlations**2), 1)
         worth = len(u) * self.effective_n / self.n / (2 * kurtosis)
         return correlations > noise_threshold(worth, self.p, self.q, level / 10)
 
@@ -123,12 +123,15 @@ class _Test(Comparison):
 
     def _some_scores(self, left: Array, right: Array, count: int) -> tuple[Array, Array]:
         """The scores of these directions in the view and in the others, on some of the rows."""
-        directions = [np.zeros((size, 0)) for size in self.plain.sizes]
-        directions[self.view] = left
-        for j, span in zip(self.others, spans(self.plain.sizes[j] for j in self.others)):
-            directions[j] = right[span]
-        scores = self.evidence.some_scores(directions, count)
-        return scores[self.view], reduce(np.add, (scores[j] for j in self.others))
+        places = spans(self.plain.sizes[j] for j in self.others)
+        directions = {self.view: left} | {j: right[span] for j, span in zip(self.others, places)}
+        own, *others = self.evidence.some_scores(directions, count)
+        return own, reduce(np.add, others)
+
+
+def _means(a: Array, b: Array) -> Array:
+    """Of each column of ``a * b``."""
+    return np.vecdot(a.T, b.T) / len(a)
 
 
 def _leading(passed: Array) -> int:

@@ -114,7 +114,7 @@ class Moments:
         """Each view's number of columns."""
         return self.layout.widths
 
-    @property
+    @cached_property
     def ranks(self) -> list[int]:
         """Each view's number of linearly independent columns."""
         return [factor.rank for factor in self.factors]

@@ -3,12 +3,16 @@
 from functools import lru_cache
 
 import numpy as np
+from scipy.linalg import lapack
 
 from subcca._moments.moments import Moments
 from subcca._runtime.kernels import Array
 from subcca._views.layout import spans
 
 Column = tuple[int, int]  # a view, and a column in it
+
+# Up to this rank it is quicker to see that no direction at all is in two views.
+_QUICK_RANK = 80
 
 
 def repeated_columns(moments: Moments, most: int = 5) -> list[tuple[Column, Column]]:
@@ -17,6 +21,10 @@ def repeated_columns(moments: Moments, most: int = 5) -> list[tuple[Column, Colu
     Such columns have the same correlation with any score, so sorting by one finds them, and a
     second weeds out chance.
     """
+    if len(moments.whitened) <= _QUICK_RANK:
+        root, singular = lapack.dpotrf(moments.whitened)
+        if not singular and root.diagonal().min() > 1e-3:
+            return []
     score = moments.whitened @ _probe(len(moments.whitened))
     prints = [f.loadings(score[span]) for f, span in zip(moments.factors, spans(moments.ranks))]
     sizes = np.abs(np.concatenate(prints))

@@ -15,14 +15,17 @@ from subcca._moments.pool import Policy, Pool
 from subcca._runtime.threads import blas_for
 from subcca._views.bundle import Form, is_on_disk, length_of, located, rows_of, tables_of
 from subcca._views.cases import Extras
+from subcca._views.container import Views
+from subcca._views.holes import is_finite
 from subcca._views.table import is_lazy, is_tensor
 
+_QUICKER_CELLS = 2**18
 _BULKY_CELLS, _BATCH_CELLS, _BATCH_ROWS = 2**22, 2**22, 8192
 
 
 def is_elsewhere(X: Any) -> bool:
     """Whether some view is a Dask collection or a tensor."""
-    return any(is_lazy(table) or is_tensor(table) for table in tables_of(X))
+    return any(type(t) is not np.ndarray and (is_lazy(t) or is_tensor(t)) for t in tables_of(X))
 
 
 def is_dask(X: Any) -> bool:
@@ -39,6 +42,13 @@ def needs_pool(X: Any, missing: str, extras: Extras) -> bool:
     if extras.beside(X).given:
         return True
     return any(map(is_on_disk, tables)) and sum(t.shape[1] for t in tables) <= groups.WIDEST
+
+
+def is_quicker_pooled(views: Views, missing: str, extras: Extras) -> bool:
+    """Whether to weigh and adjust the sums of rows in memory, and not a copy of the rows."""
+    (n, width), adjusted = views.shape, extras.given and extras.groups is None
+    tall = n >= 3 * AMPLE_ROWS * width and n * width >= _QUICKER_CELLS
+    return bool(adjusted and tall and missing != "em") and all(map(is_finite, views.blocks))
 
 
 def pooled(X: Any, extras: Extras, intake: Intake, finish: Callable | None = None) -> Any:
@@ -68,7 +78,7 @@ def added(pool: Pool | None, X: Any, extras: Extras, intake: Intake) -> Pool:
 def _is_bulky(X: Any) -> bool:
     """Whether the views are large, tall arrays, of which some are sparse or on disk."""
     tables = tables_of(X)
-    if not any(is_on_disk(table) or sparse.issparse(table) for table in tables):
+    if not any(is_on_disk(t) if isinstance(t, np.ndarray) else sparse.issparse(t) for t in tables):
         return False
     if not all((isinstance(t, np.ndarray) or sparse.issparse(t)) and t.ndim == 2 for t in tables):
         return False

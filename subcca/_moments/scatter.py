@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 
 _BLOCK_CELLS = 2**16
 _FEWEST_BLOCK_ROWS = 384
-_ANCHOR_ROWS = 64
+_ANCHOR_ROWS, _TILE = 64, 64
 _CELLS_PER_THREAD = 2**18
 
 
@@ -76,9 +76,9 @@ class Reader:
         """``squares`` is how many squares of the width each part holds."""
         return in_parts(work, self.n_rows, self._cells_per_row, squares * self.width)
 
-    def table(self) -> Array:
+    def table(self, into: Array | None = None) -> Array:
         """All the rows."""
-        out = np.empty((self.n_rows, self.width))
+        out = np.empty((self.n_rows, self.width)) if into is None else into
 
         def fill(rows: range) -> None:
             size = max(_BLOCK_CELLS // self._cells_per_row, 32)
@@ -164,11 +164,23 @@ def _anchor(sample: Array) -> tuple[Array, Array]:
 def _gather(source: Array, shift: Array, gain: Array, out: Array, at: int, sums: Array) -> None:
     # Unsigned indexes spare the short loop numba's test for negative ones.
     first, width = np.uint64(at), np.uint64(source.shape[1])
-    for i in range(len(source)):
+    if source.strides[0] >= source.strides[1]:
+        for i in range(len(source)):
+            for j in range(width):
+                value = (source[i, j] - shift[j]) * gain[j]
+                out[i, first + j] = value
+                sums[first + j] += value
+        return
+    # Frames store columns. A tile keeps the rows that they are written to in the cache.
+    for top in range(0, len(source), _TILE):
+        tile, target = source[top : top + _TILE], out[top : top + _TILE]
         for j in range(width):
-            value = (source[i, j] - shift[j]) * gain[j]
-            out[i, first + j] = value
-            sums[first + j] += value
+            centre, scale, total = shift[j], gain[j], 0.0
+            for i in range(len(tile)):
+                value = (tile[i, j] - centre) * scale
+                target[i, first + j] = value
+                total += value
+            sums[first + j] += total
 
 
 @kernel

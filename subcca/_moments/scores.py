@@ -1,6 +1,5 @@
-"""Rows through given weights, and the correlations of the scores that result."""
+"""What several views' scores give together: a consensus, and their correlations."""
 
-import sys
 from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
@@ -8,25 +7,12 @@ from typing import Any
 import numpy as np
 
 from subcca._moments.factor import reciprocal, spread
+from subcca._moments.projection import side_by_side
 from subcca._moments.scatter import Reader
 from subcca._runtime.kernels import Array
-from subcca._views.container import Views
-from subcca._views.holes import refuse_holes
 from subcca._views.table import is_tensor
 
-
-def project(
-    views: Views, means: Sequence[Array], weights: Sequence[Array], nan_ok: bool = False
-) -> list[Any]:
-    """``(X_i - means[i]) @ weights[i]``; None for an absent view, and NaN for a blank row."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        scores = [
-            None if block is None else Reader([block], [mean], [np.ones(len(mean))], [w]).table()
-            for block, mean, w in zip(views.blocks, means, weights)
-        ]
-        if not all(s is None or (s.size and np.isfinite(s.sum())) for s in scores):
-            refuse_holes(views, nan_ok)
-    return scores
+_FEW_SCORES = 128
 
 
 def consensus(scores: Sequence[Array | None], pair_correlations: Array) -> Array:
@@ -39,11 +25,6 @@ def consensus(scores: Sequence[Array | None], pair_correlations: Array) -> Array
     return total / (total.new_tensor(sizes) if is_tensor(total) else sizes)
 
 
-def side_by_side(scores: list[Any]) -> Any:
-    """One array or, of tensors, one tensor."""
-    return (sys.modules["torch"] if is_tensor(scores[0]) else np).hstack(scores)
-
-
 def correlations(
     scores: Sequence[Array], weights: Array | None = None, centre: bool = True
 ) -> Array:
@@ -54,6 +35,14 @@ def correlations(
     m, k = len(scores), min(values.shape[1] for values in scores)
     if not k:
         return np.zeros((m, m, 0))
+    if weights is None and centre and m * k <= _FEW_SCORES and len(scores[0]) > 1:
+        table = side_by_side([values[:, :k] for values in scores])
+        mean, covariance = Reader([table], [table[0]], [np.ones(m * k)]).mean_and_covariance()
+        # Holes, extreme sizes and a first row far from the rest need the careful way.
+        variance, first = covariance.diagonal(), np.abs(table[0])
+        least = 1e-3 * np.abs(mean) + 1e-10 * first + 1e-50
+        if (variance < 1e100).all() and (np.sqrt(np.abs(variance)) > least).all():
+            return of_each_component(covariance / np.sqrt(variance * variance[:, None]), m)
     stacked = np.stack([values[:, :k].T for values in scores], axis=1)
     absent = np.isnan(stacked[:1]).any(axis=0)
     if m > 2 and (absent != absent[0]).any():
@@ -74,3 +63,8 @@ def correlations(
     variance = covariance.diagonal(axis1=1, axis2=2).flatten()
     scale = reciprocal(spread(variance, np.ones(mean.size), mean.ravel())).reshape(mean.shape[:2])
     return (covariance * scale[:, :, None] * scale[:, None, :]).transpose(1, 2, 0)
+
+
+def of_each_component(matrix: Array, m: int) -> Array:
+    """From a matrix over all views' scores to one over views for each component, (m, m, k)."""
+    return matrix.reshape(m, -1, m, len(matrix) // m).diagonal(axis1=1, axis2=3)

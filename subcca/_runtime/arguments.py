@@ -21,7 +21,6 @@ def within(
     name: str, values: ArrayLike, low: float = 0, high: float = np.inf, ends: str = "[]"
 ) -> Array:
     """The values as floats, if all lie in the interval; ``ends`` is written as in "[)"."""
-    wanted = f"{name} must be in {ends[0]}{low:g}, {high:g}{ends[1]}"
     try:
         if values is None or isinstance(values, str | bool):  # which NumPy would take for numbers
             raise TypeError
@@ -34,6 +33,7 @@ def within(
         array <= high if ends[1] == "]" else array < high
     )
     if not inside.all():
+        wanted = f"{name} must be in {ends[0]}{low:g}, {high:g}{ends[1]}"
         raise ValueError(f"{wanted}; got {array[~inside].flat[0]:g}.")
     return array
 
@@ -48,6 +48,8 @@ def whole(name: str, values: ArrayLike, low: int = 1) -> Array:
 
 def integer(name: str, value: ArrayLike, low: int = 1, high: float = np.inf) -> int:
     """One whole number from ``low`` to ``high``."""
+    if type(value) is int and low <= value <= min(high, 2**62):
+        return value
     return int(whole(name, number(name, value, low, high), low))
 
 

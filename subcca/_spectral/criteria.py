@@ -5,10 +5,9 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from subcca._runtime.kernels import Array
-from subcca._spectral.ascent import NUCLEAR, SSQCOR, SUMCOR
+from subcca._spectral.ascent import NUCLEAR, SSQCOR, SUMCOR, cross_blocks
 from subcca._spectral.eigen import top_eigen, top_singular
 from subcca._spectral.search import Search, Stopping
 from subcca._spectral.whitening import Blocks
@@ -117,11 +116,16 @@ def _in_stages(
         n_iter, converged = max(n_iter, optimum.n_iter), converged and optimum.converged
         found = blocks.split(optimum.bases)
         if criterion == SSQCOR:  # it leaves each view's sign open
-            found = _align(blocks, optimum.bases, np.inf, stopping)
+            found = _align(blocks, optimum.bases, _agreement(blocks, optimum.bases), stopping)
         columns.append([basis @ direction for basis, direction in zip(remaining, found)])
         if stage + 1 < k:
             blocks, remaining = _deflate(blocks, remaining, found)
     return Solution([np.hstack(view) for view in zip(*columns)], n_iter, converged)
+
+
+def _agreement(blocks: Blocks, bases: Array) -> float:
+    """The sum of one component's correlations, were every pair's sign right."""
+    return float(np.abs(cross_blocks(blocks.matrix, blocks.edges, bases)).sum())
 
 
 def _deflate(blocks: Blocks, bases: list[Array], found: list[Array]) -> tuple[Blocks, list[Array]]:
@@ -130,12 +134,13 @@ def _deflate(blocks: Blocks, bases: list[Array], found: list[Array]) -> tuple[Bl
     for normal in normals:
         normal[0] += np.copysign(1.0, normal[0])
         normal *= np.sqrt(2) / np.linalg.norm(normal)
-    mirrors = block_diag(*normals)
+    mirrors = np.eye(len(normals)).repeat(blocks.sizes, axis=0) * np.concatenate(normals)
     matrix = blocks.matrix - mirrors @ (mirrors.T @ blocks.matrix)
     matrix -= (matrix @ mirrors) @ mirrors.T
-    keep = np.delete(np.arange(len(matrix)), [span.start for span in blocks.spans])
+    keep = np.ones(len(matrix), bool)
+    keep[blocks.edges[:-1]] = False
     return (
-        Blocks(matrix[np.ix_(keep, keep)], [size - 1 for size in blocks.sizes]),
+        Blocks(matrix.compress(keep, 0).compress(keep, 1), [size - 1 for size in blocks.sizes]),
         [(basis - basis @ normal @ normal.T)[:, 1:] for basis, normal in zip(bases, normals)],
     )
 

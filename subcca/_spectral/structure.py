@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from subcca._moments.factor import cholesky
 from subcca._moments.moments import Moments
 from subcca._runtime.kernels import Array
 from subcca._views.layout import spans
@@ -24,18 +25,18 @@ class Structure:
     @classmethod
     def of(cls, moments: Moments, units: Sequence[Array]) -> "Structure":
         places = spans(moments.ranks)
-        image = np.hstack([moments.whitened[:, span] @ unit for span, unit in zip(places, units)])
+        image = np.concatenate([moments.whitened[:, s] @ unit for s, unit in zip(places, units)], 1)
         return cls(
             [factor.scale for factor in moments.factors],
             [factor.loadings(image[span]) for factor, span in zip(moments.factors, places)],
-            np.vstack([unit.T @ image[span] for span, unit in zip(places, units)]),
+            np.concatenate([unit.T @ image[span] for span, unit in zip(places, units)]),
             [unit.shape[1] for unit in units],
         )
 
     def pick(self, views: Sequence[int]) -> Array:
         """The matrix that selects these views' scores."""
         identity, places = np.eye(len(self.scores)), spans(self.counts)
-        return np.hstack([identity[:, places[i]] for i in views])
+        return np.concatenate([identity[:, places[i]] for i in views], axis=1)
 
     def summed(self, views: Sequence[int]) -> Array:
         """The matrix that adds these views' scores, and gives the sums unit variance."""
@@ -45,7 +46,10 @@ class Structure:
 
     def precision(self, mixture: Array) -> Array:
         """The pseudo-inverse of the covariance of ``scores @ mixture``."""
-        return np.linalg.pinv(mixture.T @ self.scores @ mixture, _NO_VARIANCE, hermitian=True)
+        covariance = mixture.T @ self.scores @ mixture
+        if (roots := cholesky(covariance)) and np.vdot(roots[1], roots[1]) < 1e6:
+            return roots[1] @ roots[1].T
+        return np.linalg.pinv(covariance, _NO_VARIANCE, hermitian=True)
 
     def to_columns(self, view: int, mixture: Array) -> Array:
         """Least squares: the matrix that takes ``scores @ mixture`` to a view's centred columns."""

@@ -1,7 +1,8 @@
-"""The file: a ZIP archive of ``model.json`` and one ``.npy`` for each array."""
+"""The file: a ZIP archive of ``model.json`` and the bytes of its arrays."""
 
 import io
 import json
+import math
 import os
 import uuid
 import zipfile
@@ -16,7 +17,7 @@ from subcca._storage.tree import decode, encode
 
 FORMAT, VERSION = "subcca model", 2
 _DAMAGE = (
-    *(zipfile.BadZipFile, EOFError, OSError, RuntimeError),
+    *(zipfile.BadZipFile, EOFError, OverflowError, OSError, RuntimeError),
     *(LookupError, ValueError, TypeError, AttributeError),
 )
 
@@ -24,7 +25,10 @@ _DAMAGE = (
 def write(model: Any, path: str | os.PathLike) -> None:
     """Beside the target first, so that a failure leaves any earlier file whole."""
     arrays: list[Array] = []
-    header = json.dumps({"format": FORMAT, "version": VERSION, "model": encode(model, arrays)})
+    header: dict[str, Any] = {"format": FORMAT, "version": VERSION, "model": encode(model, arrays)}
+    # Memory order is kept, as it decides the last bits of a product.
+    orders: list[Any] = ["F" if values.flags.fnc else "C" for values in arrays]
+    header["arrays"] = [(a.dtype.str, a.shape, order) for a, order in zip(arrays, orders)]
     path = Path(path).expanduser().resolve()
     if not path.parent.is_dir():
         raise FileNotFoundError(f"The folder {path.parent} does not exist. Make it first.")
@@ -36,10 +40,10 @@ def write(model: Any, path: str | os.PathLike) -> None:
             if path.is_file():
                 partial.chmod(path.stat().st_mode)
             with zipfile.ZipFile(file, "w") as archive:
-                archive.writestr("model.json", header)
-                for number, values in enumerate(arrays):
-                    with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
-                        np.save(member, values, allow_pickle=False)
+                archive.writestr("model.json", json.dumps(header))
+                with archive.open("arrays.bin", "w", force_zip64=True) as member:
+                    for values, order in zip(arrays, orders):
+                        member.write(values.tobytes(order))
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -59,7 +63,7 @@ def read(path: str | os.PathLike, builders: Mapping[str, Callable], finish: Call
                 if header["format"] != FORMAT:
                     raise ValueError(f"its format is {header['format']!r}")
                 if header["version"] <= VERSION:
-                    return finish(decode(header["model"], lambda n: _array(archive, n), builders))
+                    return finish(decode(header["model"], _arrays(archive, header), builders))
         except _DAMAGE as error:
             raise ValueError(
                 f"{path} is not a subcca model, or is cut short or damaged ({error!s:.80}). "
@@ -71,6 +75,13 @@ def read(path: str | os.PathLike, builders: Mapping[str, Callable], finish: Call
     )
 
 
-def _array(archive: zipfile.ZipFile, number: int) -> Array:
-    """Reading the member whole verifies its checksum before NumPy trusts its header."""
-    return np.load(io.BytesIO(archive.read(f"{number}.npy")), allow_pickle=False)
+def _arrays(archive: zipfile.ZipFile, header: dict[str, Any]) -> Callable[[int], Array]:
+    """Reading a member whole verifies its checksum before NumPy trusts it."""
+    if header["version"] == 1:
+        return lambda number: np.load(io.BytesIO(archive.read(f"{number}.npy")), allow_pickle=False)
+    content, found, at = archive.read("arrays.bin"), [], 0
+    for dtype, shape, order in header["arrays"]:
+        values = np.frombuffer(content, dtype, math.prod(shape), at).reshape(shape, order=order)
+        found.append(values.copy(order))
+        at += values.nbytes
+    return found.__getitem__

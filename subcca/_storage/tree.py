@@ -11,13 +11,14 @@ import numpy as np
 from subcca._runtime.kernels import Array
 
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
+_PLAIN = (int, str, bool, type(None))
 
 
 def encode(value: Any, arrays: list[Array]) -> Any:
     """JSON's own types stand as they are, and anything else as ``{kind: content}``."""
 
     def each(values: Any) -> list[Any]:
-        return [encode(item, arrays) for item in values]
+        return [item if type(item) in _PLAIN else encode(item, arrays) for item in values]
 
     if isinstance(value, np.generic):
         value = value.item()
@@ -57,7 +58,7 @@ def encode(value: Any, arrays: list[Array]) -> Any:
 
 def decode(node: Any, array: Callable[[int], Array], builders: Mapping[str, Callable]) -> Any:
     def read(part: Any) -> Any:
-        return decode(part, array, builders)
+        return part if type(part) in _PLAIN else decode(part, array, builders)
 
     if isinstance(node, list):
         return [read(item) for item in node]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,13 +21,15 @@ class Regression:
 
     def __init__(self, design: Array | None, weights: Array) -> None:
         self.roots, n = np.sqrt(weights)[:, None], len(weights)
-        whitener = np.zeros((0, 0))
+        self.is_weighted, self._largest_root = bool(np.ptp(weights)), float(self.roots.max())
         if design is None:
-            design = np.zeros((n, 0))
-        else:
-            # This drops redundant columns, whatever their offsets and units.
-            whitener = measure(Views([design]))[0].factors[0].weights()
-        self.centre = design[0] + np.average(design - design[0], axis=0, weights=weights)
+            size = float(np.linalg.norm(self.roots))
+            self.centre, self.basis = np.zeros(0), self.roots / size
+            self._whitener, self._inverse = np.zeros((0, 0)), np.array([[1 / size]])
+            return
+        # This drops redundant columns, whatever their offsets and units.
+        whitener = measure(Views([design]))[0].factors[0].weights()
+        self.centre = design[0] + weights @ (design - design[0]) / weights.sum()
         columns = np.hstack([np.ones((n, 1)), (design - self.centre) @ whitener])
         self.basis, triangle = np.linalg.qr(columns * self.roots)
         self._whitener, self._inverse = whitener, np.linalg.inv(triangle)
@@ -48,6 +51,13 @@ class Regression:
     def fitted(self, rows: Array) -> Array:
         return self.basis @ (self.basis.T @ (rows * self.roots)) / self.roots
 
+    @cached_property
+    def _turning(self) -> tuple[Array, Array]:
+        """The basis beside the normal of the mirror that ``remove`` uses; and the basis's sums."""
+        ours, even = np.abs(self.basis[:, :1]), len(self.basis) ** -0.5
+        normal = (ours + even) / (1 / even + ours.sum())
+        return np.concatenate([self.basis, normal], axis=1), np.ones(len(ours)) @ self.basis
+
     def remove(self, block: Block, epsilon: float) -> tuple[Array, Array]:
         """Rows with the weighted mean and the residuals' weighted scatter; and the effects.
 
@@ -57,18 +67,17 @@ class Regression:
         block, rows = dense(block), np.empty(block.shape)
         first = block[0].astype(np.float64)
         sizes = _weighted_steps(block, first, self.roots, rows)
-        rounding = regression_rounding(sizes, first * self.roots.max(), epsilon)
+        rounding = regression_rounding(sizes, first * self._largest_root, epsilon)
         coordinates = self.basis.T @ rows
         left, right = self.basis, coordinates
-        if np.ptp(self.roots):
-            ours, even = np.abs(self.basis[:, :1]), 1 / np.sqrt(len(rows))
-            sums = np.ones(len(rows)) @ rows - self.basis.sum(axis=0) @ coordinates
-            left = np.hstack([left, (ours + even) / (1 / even + ours.sum())])
-            right = np.vstack([right, sums])
+        if self.is_weighted:
+            left, sums = self._turning
+            right = np.concatenate([right, [np.ones(len(rows)) @ rows - sums @ coordinates]])
         _subtract_product(rows, left, right)
         means, effects = self.coefficients(coordinates)
         explained = _largest_before_adding(rows, first + means) <= rounding
-        rows[:, explained] = (first + means)[explained]
+        if explained.any():
+            rows[:, explained] = (first + means)[explained]
         return rows, effects
 
 

@@ -1,5 +1,6 @@
 """``Study``: the moments of any rows, and plain rows or groups that have those moments."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -48,7 +49,9 @@ class Study:
     @property
     def independent_n(self) -> float:
         """What the rows are worth if those of each family are alike."""
-        sizes = np.ones(1) if self.families is None else np.bincount(self.families)
+        if self.families is None:
+            return float(self.moments.effective_n)
+        sizes = np.bincount(self.families)
         return float(self.moments.effective_n * sizes.sum() / (sizes @ sizes))
 
     @classmethod
@@ -56,7 +59,8 @@ class Study:
         if missing == "error" and not extras.given:
             return cls(*measure(views))
         cases = Cases.read(views, missing, extras)
-        return replace(cls.of(cases), dropped=left_out(views, len(cases.views)))
+        study, dropped = cls.of(cases), left_out(views, len(cases.views))
+        return replace(study, dropped=dropped) if dropped else study
 
     @classmethod
     def of_pool(cls, pool: Pool) -> "Study":
@@ -82,10 +86,10 @@ class Study:
     @classmethod
     def of(cls, cases: Cases) -> "Study":
         views = cases.views
-        whole = all(map(holes.is_finite, views.blocks))
+        whole = cases.whole or all(map(holes.is_finite, views.blocks))
         if not len(views) or (whole and cases.weights is None and cases.design is None):
             return cls(*measure(views), cases.families)
-        require_memory(3 * np.prod(views.shape, dtype=float), "Adjusting the rows", "Use fewer.")
+        require_memory(3 * math.prod(views.shape), "Adjusting the rows", "Use fewer.")
         count = Count.of(len(views), cases.weights)
         regression, worth = Regression(cases.design, _scaled(cases.weights, count)), count.worth
         if whole:
@@ -131,7 +135,7 @@ def _of_complete(
     tasks, operations = list(zip(views.blocks, epsilons)), 100 * len(views) * views.shape[1]
     rows, effects = zip(*in_threads(lambda task: regression.remove(*task), tasks, operations))
     nuisance = regression.basis
-    if np.ptp(regression.roots):
+    if regression.is_weighted:
         nuisance = np.hstack([nuisance, np.full((len(views), 1), len(views) ** -0.5)])
     moments, plain = measure(views.with_blocks(list(rows)), epsilons)
     return Study(moments, plain, nuisance=nuisance), list(effects)

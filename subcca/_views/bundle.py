@@ -10,7 +10,7 @@ import numpy as np
 
 from subcca._views.cases import Extras
 from subcca._views.container import Views
-from subcca._views.inputs import is_one_table
+from subcca._views.inputs import gives_one_table, is_one_table
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Form:
     @classmethod
     def of(cls, X: Any, extras: Extras) -> tuple["Form", list[Any]]:
         """The list has the views, the weights and then the confounds. Any may be None."""
-        one, (weights, confounds, _) = is_one_table(X) or isinstance(X, Views), extras
+        one, (weights, confounds, _) = gives_one_table(X), extras
         named = not one and isinstance(X, Mapping)
         scalar = weights if np.isscalar(weights) or getattr(weights, "shape", None) == () else None
         keyed = isinstance(confounds, Mapping)

@@ -47,6 +47,7 @@ class Cases:
     design: Array | None = None
     families: Array | None = None
     encoding: Encoding | None = None
+    whole: bool = False  # whether the views are known to have no holes
 
     @classmethod
     def read(cls, views: Views, missing: str, extras: Extras) -> "Cases":
@@ -55,9 +56,9 @@ class Cases:
         families = None if extras.groups is None else read_families(extras.groups, views, used)
         kept = views if len(used) == len(views) else views[used]
         if confounds is None or not len(used):
-            return cls(kept, weights, None, families)
+            return cls(kept, weights, None, families, whole=missing != "em")
         encoding = Encoding.learn(confounds)
-        return cls(kept, weights, encoding.design(confounds), families, encoding)
+        return cls(kept, weights, encoding.design(confounds), families, encoding, missing != "em")
 
     def __getitem__(self, rows: Array) -> "Cases":
         """Some of the rows, as if they were unrelated."""
@@ -120,23 +121,21 @@ def usable_rows(
         weights = read_weights(extras.sample_weight, views, used, whole)
         used, weights = used[weights > 0], weights[weights > 0]
     if confounds is not None:
-        confounds = confounds[used]
+        confounds = confounds if len(used) == len(views) else confounds[used]
         confounds.require_complete(used)
     return used, weights, confounds
 
 
 def left_out(views: Views, n_used: int) -> int:
     """The rows that were not used, though they were not blank."""
-    return int(np.sum(~holes.blank_rows(views))) - n_used
+    return 0 if n_used == len(views) else int(np.sum(~holes.blank_rows(views))) - n_used
 
 
 def _incomplete(views: Views, confounds: Confounds | None, whole: bool) -> Array:
     found = np.zeros(len(views), bool) if confounds is None else confounds.incomplete
-    if all(map(holes.is_finite, views.blocks)) and not found.any():
-        return found
     counts = holes.missing_counts(views)
     found = found | counts.any(axis=1)
-    if whole and (complete := len(views) - found.sum()) < 3:
+    if whole and found.any() and (complete := len(views) - found.sum()) < 3:
         worst = np.count_nonzero(counts, axis=0)
         raise ValueError(
             f"Only {complete} of {len(views)} rows are complete, and {worst.max()} have holes in "

@@ -54,7 +54,10 @@ class Confounds:
         plain = isinstance(given, list | tuple)
         table = Table.read(np.array(given, dtype=object) if plain else given, name)
         order = row_order(name, table, table.data.shape[0], views)
-        columns = [_column(table.select([j])) for j in range(table.width)]
+        if isinstance(table.data, np.ndarray) and table.data.dtype.kind in "fiub":
+            columns = list(map(Column, np.array(table.data.T, dtype=np.float64, order="C")))
+        else:
+            columns = [_column(table.select([j])) for j in range(table.width)]
         if not columns:
             raise ValueError(f"{name} has no columns. Give it one, or leave it out.")
         found = cls(table.columns, columns)[order]

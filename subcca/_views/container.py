@@ -11,7 +11,7 @@ from subcca._views.categories import Level, as_fitted, check_levels, sources
 from subcca._views.confounds import Confounds
 from subcca._views.layout import SPLIT_BY_VIEW, Labels, Layout, fold, locate, some
 from subcca._views.rows import align_rows
-from subcca._views.table import Block, Table, dense, take_columns
+from subcca._views.table import Block, Table, dense, take_columns, take_rows
 
 
 class Views:
@@ -93,7 +93,7 @@ class Views:
             raise TypeError("Views is indexed by row position. For one view, use views.blocks[i].")
         if isinstance(rows, int | np.integer):
             rows = [rows]
-        blocks = [None if block is None else block[rows] for block in self.blocks]
+        blocks = [None if block is None else take_rows(block, rows) for block in self.blocks]
         found = self.with_blocks(blocks)
         found.index, found.confounds = (
             x if x is None else x[rows] for x in (self.index, self.confounds)

@@ -5,7 +5,7 @@ from scipy import sparse
 
 from subcca._runtime.kernels import Array
 from subcca._views.container import Views
-from subcca._views.table import Block
+from subcca._views.table import Block, dense
 
 
 def is_finite(block: Block | None) -> bool:
@@ -17,21 +17,34 @@ def is_finite(block: Block | None) -> bool:
 def missing_counts(views: Views) -> Array:
     """The NaNs of each row in each view that is present, as (rows, views)."""
     blocks = [block for block in views.blocks if block is not None]
-    return np.column_stack([np.asarray((b != b).sum(axis=1)).ravel() for b in blocks])
+    return np.array([_nans_by_row(block) for block in blocks]).T
+
+
+def _nans_by_row(block: Block) -> Array:
+    if sparse.issparse(block):
+        return np.asarray((block != block).sum(axis=1)).ravel()
+    gone = np.isnan(block)
+    if not gone.flags.c_contiguous:
+        return gone.sum(axis=1)
+    return np.bincount(np.flatnonzero(gone) // block.shape[1], minlength=len(block))
 
 
 def blank_rows(views: Views) -> Array:
     """Mark the rows that are missing in every column of every view."""
-    if any(is_finite(block) for block in views.blocks if block is not None):
-        return np.zeros(len(views), bool)
-    widths = [block.shape[1] for block in views.blocks if block is not None]
-    return np.asarray((missing_counts(views) == widths).all(axis=1))
+    rows, blank = np.arange(len(views)), np.zeros(len(views), bool)
+    for block in views.blocks:
+        if block is not None and len(rows):
+            rows = rows[np.isnan(dense(block[:, :1])).ravel()[rows]]
+        if block is not None and len(rows):
+            rows = rows[_nans_by_row(block[rows]) == block.shape[1]]
+    blank[rows] = True
+    return blank
 
 
 def refuse_holes(views: Views, nan_ok: bool = False) -> None:
     """Name the first infinity or, unless ``nan_ok``, the first NaN outside a blank row."""
     for i, block in enumerate(views.blocks):
-        if is_finite(block):
+        if not _has_infinity(block) if nan_ok else is_finite(block):
             continue
         rows, columns, values = _not_finite(block)
         stray = np.flatnonzero(np.isinf(values) if nan_ok else ~blank_rows(views)[rows])
@@ -56,7 +69,7 @@ def without_empty_columns(views: Views) -> Views:
     """Make constant each column that has no number at all, so that it gets no weight."""
     blocks = list(views.blocks)
     for i, block in enumerate(blocks):
-        if is_finite(block) or sparse.issparse(block):
+        if sparse.issparse(block) or not (len(block) and np.isnan(block[:16]).all(axis=0).any()):
             continue
         gone = np.isnan(block)
         if (empty := gone.all(axis=0)).all():
@@ -64,6 +77,10 @@ def without_empty_columns(views: Views) -> Views:
         if empty.any():
             blocks[i] = np.where(empty & ~gone.all(axis=1)[:, None], 0, block)
     return views.with_blocks(blocks)
+
+
+def _has_infinity(block: Block | None) -> bool:
+    return block is not None and np.isinf(block.data if sparse.issparse(block) else block).any()
 
 
 def _not_finite(block: Block) -> tuple[Array, ...]:

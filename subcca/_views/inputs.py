@@ -131,6 +131,10 @@ def is_one_table(X: Any) -> bool:
     return sparse.issparse(X) or not isinstance(X, Views | Mapping)  # a DOK matrix is a dict
 
 
+def gives_one_table(X: Any) -> bool:
+    return isinstance(X, Views) or is_one_table(X)
+
+
 def _cut(table: Table, positions: Positions, named: bool) -> Views:
     tables = {name: table.select(columns) for name, columns in positions.items()}
     return Views(tables if named else list(tables.values()))

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import narwhals as nw
@@ -42,9 +43,10 @@ class Table:
                 return replace(
                     cls._from_frame(pandas.DataFrame({0: data})), columns=None, index=None
                 )
-            if nw.dependencies.is_into_series(data):
+            frame = nw.dependencies.is_pandas_dataframe(data)  # the general tests are slow
+            if not frame and nw.dependencies.is_into_series(data):
                 data = nw.from_native(data, series_only=True).to_frame().to_native()
-            if nw.dependencies.is_into_dataframe(data):
+            if frame or nw.dependencies.is_into_dataframe(data):
                 return cls._from_frame(data)._with_split_header(owner)
             data = data.tocsr() if sparse.issparse(data) else _as_array(data, owner)
         if data.ndim == 0:
@@ -68,11 +70,14 @@ class Table:
 
     @classmethod
     def _from_frame(cls, frame: Any) -> "Table":
-        if not nw.dependencies.is_pandas_like_dataframe(frame):
+        if not hasattr(frame, "iloc"):
             frame = nw.from_native(frame, eager_only=True)
             return cls(frame, tuple(frame.columns))
-        # narwhals refuses repeated names, and pandas allows them: select by position.
         labels, positions = tuple(frame.columns.tolist()), range(frame.shape[1])
+        dtype, *others = set(frame.dtypes) or [None]
+        if not others and isinstance(dtype, np.dtype) and dtype.kind in "fiub":
+            return cls(frame.to_numpy(), labels, frame.index)  # no column needs a look of its own
+        # narwhals refuses repeated names, and pandas allows them: select by position.
         numbered = frame.copy(deep=False)
         numbered.columns = positions
         return cls(nw.from_native(numbered, eager_only=True), labels, frame.index)
@@ -192,6 +197,12 @@ def cells_of(series: nw.Series) -> Array:
     return cells
 
 
+def take_rows(block: Block, rows: Any) -> Block:
+    """``block[rows]``, which NumPy's ``take`` does quicker."""
+    quick = type(block) is type(rows) is np.ndarray and block.flags.c_contiguous
+    return block.take(rows, axis=0) if quick and rows.dtype.kind == "i" else block[rows]
+
+
 def take_columns(data: Any, positions: Sequence[int]) -> Any:
     """Columns of a block or frame by position, without a copy where they are adjacent."""
     first = positions[0] if len(positions) else 0
@@ -204,16 +215,15 @@ def take_columns(data: Any, positions: Sequence[int]) -> Any:
 def adjoined(blocks: Sequence[Block]) -> list[Block]:
     """With neighbouring columns of one array as one block again, which is quicker to read."""
     found = list(blocks[:1])
-    for block in blocks[1:]:
-        last = found[-1]
+    for last, block in pairwise(blocks):
         if (
             type(last) is type(block) is np.ndarray
             and last.base is block.base is not None
             and (last.dtype, last.strides) == (block.dtype, block.strides)
             and block.ctypes.data - last.ctypes.data == last.shape[1] * last.strides[1]
         ):
-            shape = (len(last), last.shape[1] + block.shape[1])
-            found[-1] = np.lib.stride_tricks.as_strided(last, shape)
+            shape = (len(last), found[-1].shape[1] + block.shape[1])
+            found[-1] = np.lib.stride_tricks.as_strided(found[-1], shape)
         else:
             found.append(block)
     return found

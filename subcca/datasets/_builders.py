@@ -71,7 +71,7 @@ def from_loadings(
     makers = {
         "linear": lambda width: _mixing.linear(rng, width, ratio),
         "nonlinear": lambda width: _mixing.nonlinear(rng, width),
-        "none": lambda width: _mixing.Mixing([np.eye(width)]),
+        "none": lambda width: _mixing.NoMixing([np.eye(width)]),
     }
     make = _named("mixing", mixing, makers)
     law = prior if isinstance(prior, Prior) else _named("prior", prior, _PRIORS)

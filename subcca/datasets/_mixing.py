@@ -33,6 +33,13 @@ class Mixing:
         return rows @ np.linalg.inv(self.layers[0])
 
 
+class NoMixing(Mixing):
+    """The identity, which takes no product."""
+
+    def __call__(self, sources: Array) -> Array:
+        return np.array(sources, dtype=np.float64)
+
+
 def orthonormal(rng: np.random.Generator, height: int, width: int) -> Array:
     """Uniformly random orthonormal columns."""
     basis, triangle = np.linalg.qr(rng.standard_normal((height, width)))

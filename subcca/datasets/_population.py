@@ -80,7 +80,9 @@ class Population:
         n, rng = integer("n", n), generator(random_state)
         require_memory(4 * n * sum(self.widths), f"A sample of {n:,} rows", "Use stream.")
         shared = self.prior.sample((n, self.loadings[0].shape[1]), rng)
-        sources = [shared @ a.T + self.prior.sample((n, len(a)), rng) for a in self.loadings]
+        sources = [self.prior.sample((n, len(a)), rng) for a in self.loadings]
+        for own, loading in zip(sources, self.loadings):
+            own += shared @ loading.T
         return Sample([mix(s) for mix, s in zip(self.mixings, sources)], sources, shared, self)
 
     def stream(self, batch_size: int, random_state: Seed = None) -> Iterator["Sample"]:

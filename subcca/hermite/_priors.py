@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from subcca._runtime.arguments import generator, integer, number, whole, within
+from subcca._runtime.arguments import generator, integer, number, within
 from subcca._runtime.kernels import Array
 
 Shape = int | tuple[int, ...]
@@ -25,7 +25,7 @@ class Prior(ABC):
 
     def sample(self, size: Shape, random_state: int | np.random.Generator | None = None) -> Array:
         """Independent standardized draws."""
-        shape = tuple(whole("size", np.atleast_1d(size), 0).tolist())
+        shape = tuple(integer("size", n, 0) for n in np.atleast_1d(size).tolist())
         return self.standardize(self._draw(generator(random_state), shape))
 
     def standardize(self, raw: ArrayLike) -> Array:
@@ -87,6 +87,10 @@ class Gaussian(Prior):
 
     def _draw(self, rng: np.random.Generator, size: Shape) -> Array:
         return rng.standard_normal(size)
+
+    def standardize(self, raw: ArrayLike) -> Array:
+        """Normal draws are standard already."""
+        return np.asarray(raw, dtype=np.float64)
 
     def _recurrence(self, n: Array) -> tuple[Array, Array]:
         return 0 * n, n

@@ -17,7 +17,7 @@ from subcca._estimators.base import LinearEstimator
 from subcca._estimators.transformer import ViewTransformer
 from subcca._inference.certificate import Certificate
 from subcca._moments.moments import Moments
-from subcca._moments.scores import project
+from subcca._moments.projection import project
 from subcca._runtime import arguments
 from subcca._runtime.kernels import Array
 from subcca._runtime.threads import blas_for
