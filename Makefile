@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench calibration
+.PHONY: demo test lint docs installs fuzz oldest bench calibration
 
 demo: .venv/has-dev
 	$(BIN)/python examples/digits.py
@@ -16,7 +16,21 @@ lint: .venv/has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/has-dev
+	$(BIN)/sphinx-build --quiet --fail-on-warning --keep-going docs build/docs
+
+SOURCES ?= wheel sdist git
+installs: .venv/has-dev
+	$(BIN)/python -m tests.installing $(SOURCES)
+
+fuzz: .venv/has-dev
+	SUBCCA_FUZZ=100 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto tests/fuzz
+
+oldest: .venv/has-dev
+	$(BIN)/python -m tests.installing oldest
+
 bench: .venv/has-bench
+	$(BIN)/python -m benchmarks.board
 	$(BIN)/python -m benchmarks.fit_speed
 
 calibration: .venv/has-bench

@@ -1,6 +1,5 @@
 """Time the error bars beside refits with the fastest peer: python -m benchmarks.error_bar_speed."""
 
-import tracemalloc
 import warnings
 from functools import partial
 
@@ -9,7 +8,7 @@ from cca_zoo import linear as zoo
 from cca_zoo.model_selection import permutation_test_significance
 
 from benchmarks.simulate import planted
-from benchmarks.timing import seconds
+from benchmarks.timing import extra_memory, seconds
 from subcca import GCCA, IntersectionFilter
 
 K, RESAMPLES = 3, 999
@@ -26,14 +25,6 @@ def peer_seconds(views):
     return min(fits), min(seconds(partial(test, n_jobs=jobs), 1.0) for jobs in (1, -1)) / count
 
 
-def peak_memory(call):
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 2**20
-
-
 def main():
     print(
         "| rows x widths | estimator | certify, ms | speed-up | in fits | test, ms | speed-up | "
@@ -48,7 +39,10 @@ def main():
             methods = model.fit, model.certify, model.permutation_test, model.confidence_intervals
             fit, certify, test, intervals = (seconds(partial(call, views)) for call in methods)
             memory = [
-                max(peak_memory(partial(call, views, n_resamples=count)) for call in methods[1:3])
+                max(
+                    extra_memory(partial(call, views, n_resamples=count)) / 2**20
+                    for call in methods[1:3]
+                )
                 for count in (RESAMPLES, 9999)
             ]
             print(

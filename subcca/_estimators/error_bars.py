@@ -1,57 +1,38 @@
 """The methods that say how far a fit can be trusted."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from subcca._estimators import parameters
-from subcca._estimators.scoring import LinearScores
+from subcca._estimators.given import Data, Given, require_fitted_rows
 from subcca._inference.certificate import NOTHING_FOUND, Bound, Certificate, resampled_bounds
-from subcca._inference.comparison import CROWDED_ROWS
 from subcca._inference.evidence import Evidence
 from subcca._inference.intervals import Intervals, intervals
 from subcca._inference.noise import Noise
 from subcca._inference.permutation import PermutationTest, stepwise_test
 from subcca._inference.targets import GccaTarget, Target, obstacle, too_few_rows
 from subcca._inference.wedin import proven_bounds
-from subcca._moments import routes
-from subcca._moments.intake import Intake
-from subcca._moments.moments import Moments, whitened_moments
-from subcca._moments.pool import Policy
+from subcca._moments.moments import whitened_moments
 from subcca._planning.pilot import Plan, no_plan, plan_from_pilot
 from subcca._planning.plan import Goal
 from subcca._runtime import arguments
 from subcca._runtime.batches import Resampler, progress
 from subcca._runtime.kernels import Array
-from subcca._runtime.threads import blas_for, blas_for_rows
-from subcca._spectral.components import score_covariances
-from subcca._spectral.whitening import plain, whiten
+from subcca._runtime.threads import blas_for
+from subcca._spectral.whitening import whiten
 from subcca._study.study import Study
-from subcca._views import inputs
 from subcca._views.cases import Extras
-from subcca._views.container import pooled_layout
 
 
-class Data(NamedTuple):
-    """Rows that were passed to a fitted model."""
-
-    evidence: Evidence
-    directions: list[Array]  # the model's, in these rows' whitened coordinates
-    held_out: bool
-
-
-class ErrorBars(LinearScores, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class ErrorBars(Given, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Mixed into the linear estimators."""
 
     shrinkage_: Array
     canonical_correlations_: Array
-    n_samples_: int
     effective_n_: float
-    _missing: str
     _noise: Noise
     _target: Target
     _pilot: Array | None  # the whitened covariance, where rows are enough to plan from it
@@ -177,7 +158,7 @@ class ErrorBars(LinearScores, auto_wrap_output_keys=None):  # type: ignore[call-
         count, threads = parameters.resamples(n_resamples, 0.5), parameters.threads(n_jobs)
         extras = Extras(sample_weight, confounds, groups)
         with self._given(X, extras, random_state) as data, progress("permutation_test", 1) as bar:
-            _require_fitted_rows(data, "permutation_test")
+            require_fitted_rows(data, "permutation_test")
             return stepwise_test(
                 whiten(data.evidence.moments, self.shrinkage_.tolist()),
                 data.evidence,
@@ -207,7 +188,7 @@ class ErrorBars(LinearScores, auto_wrap_output_keys=None):  # type: ignore[call-
         count = parameters.resamples(n_resamples, (1 - level) / 2)
         extras = Extras(sample_weight, confounds, groups)
         with self._given(X, extras, random_state) as data, progress("intervals", 1) as bar:
-            _require_fitted_rows(data, "confidence_intervals")
+            require_fitted_rows(data, "confidence_intervals")
             resampler = Resampler(count, parameters.threads(n_jobs), bar)
             return intervals(self._target, data.directions, data.evidence, level, resampler)
 
@@ -234,7 +215,7 @@ class ErrorBars(LinearScores, auto_wrap_output_keys=None):  # type: ignore[call-
         extras = Extras(sample_weight, confounds, groups)
         if X is not None:
             with self._given(X, extras, random_state) as data:
-                _require_fitted_rows(data, "sample_size")
+                require_fitted_rows(data, "sample_size")
                 return plan_from_pilot(self._target, data.evidence, goal)
         if extras.given:
             raise ValueError(
@@ -248,66 +229,3 @@ class ErrorBars(LinearScores, auto_wrap_output_keys=None):  # type: ignore[call-
             return plan_from_pilot(
                 self._target, Evidence(study, arguments.seed(random_state)), goal
             )
-
-    @contextmanager
-    def _given(self, X: Any, extras: Extras, random_state: Any) -> Iterator[Data]:
-        """Read rows or moments, and hold BLAS's threads while they are worked on."""
-        self._require_fitted()
-        seed, layout = arguments.seed(random_state), self._schema.layout
-        if isinstance(X, Moments):
-            refuse_extras(extras)
-            self._require_as_fitted(X.given)
-            study = partial(Study.of_moments, X.arranged_as(pooled_layout(layout, X.layout)))
-            if study.args[0].widths != layout.widths:
-                raise ValueError("These moments have levels that fit never saw. Fit on them.")
-            n = X.n
-        elif routes.needs_pool(X, self._missing, extras):
-            self._require_as_fitted(extras.beside(X).given)
-            policy = Policy(holds_rows=not routes.is_dask(X))
-            intake = Intake(None, self._missing, policy, type(self).__name__, self._schema, True)
-            pool = routes.pooled(X, extras, intake)
-            study, n = partial(Study.of_pool, pool), pool.count.n
-        else:
-            self._require_as_fitted((extras := extras.beside(X)).given)
-            rows = self._read(X)
-            inputs.require_all(rows, "Error bars need every view.")
-            study, n = partial(Study.read, rows, self._missing, extras), len(rows)
-        with blas_for_rows(n, layout.widths):
-            evidence = Evidence(study(), seed)
-            factors = evidence.moments.factors
-            directions = [factor.directions(w) for factor, w in zip(factors, self.weights_)]
-            yield Data(evidence, directions, not self._was_fitted_on(evidence.moments, directions))
-
-    def _was_fitted_on(self, moments: Moments, directions: list[Array]) -> bool:
-        """Other rows would not give the same count, means and covariances of the scores."""
-        if moments.n != self.n_samples_:
-            return False
-        for mean, fitted, factor in zip(moments.means, self.means_, moments.factors):
-            if (np.abs(mean - fitted) > 1e-5 * factor.scale + 1e-6 * np.abs(fitted)).any():
-                return False
-        found = score_covariances(plain(moments), directions)
-        return bool(np.allclose(found, self.pair_correlations_, rtol=0, atol=1e-5))
-
-
-def refuse_extras(extras: Extras) -> None:
-    if extras.given:
-        raise ValueError(
-            f"Moments have no rows to apply {extras.given[0]} to. Pass the rows, or give weights "
-            "and confounds to Moments.from_views."
-        )
-
-
-def _require_fitted_rows(data: Data, method: str) -> None:
-    evidence = data.evidence
-    ample = evidence.moments.effective_n >= CROWDED_ROWS * len(evidence.moments.whitened)
-    if not (evidence.is_from_rows or (ample and evidence.has_groups)):
-        raise ValueError(
-            f"{method} resamples rows, and these moments have too few groups of them, or too few "
-            "rows for their columns. Pass the fitted rows in memory, or use certify or "
-            "classical_test."
-        )
-    if data.held_out:
-        raise ValueError(
-            f"These are not the rows that the model was fitted on, and {method} is about that fit. "
-            "Pass the fitted rows and weights, or fit on these. certify takes held-out rows."
-        )

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from subcca._estimators import parameters
-from subcca._estimators.base import Fit, check_components
+from subcca._estimators.base import Fit
+from subcca._estimators.remarks import check_components
 from subcca._estimators.streaming import Streaming
 from subcca._inference.evidence import Evidence
 from subcca._inference.joint import Intersection, intersections

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 
 from subcca._runtime import arguments
 from subcca._runtime.kernels import Array
-from subcca._views.table import is_tensor
+from subcca._views.blocks import is_tensor
 
 _CONTAINERS = ("default", "pandas", "polars")
 

@@ -60,7 +60,7 @@ def view_weights(value: Any, names: Labels) -> Array | None:
 def _for_each_view(name: str, value: Any, names: Labels) -> Any:
     if hasattr(value, "items"):
         return by_label(value, names, name, "view")
-    if np.ndim(value) == 0:
+    if not isinstance(value, list | tuple) and np.ndim(value) == 0:
         return [value] * len(names)
     if len(value) != len(names):
         raise ValueError(

@@ -10,10 +10,10 @@ from subcca._estimators.scoring import LinearScores, by_views_present
 from subcca._moments.projection import side_by_side
 from subcca._runtime.kernels import Array
 from subcca._views import holes, inputs
+from subcca._views.blocks import dense
 from subcca._views.container import Views
 from subcca._views.inputs import Schema
 from subcca._views.layout import Layout
-from subcca._views.table import dense
 
 
 class Reconstruction(LinearScores, auto_wrap_output_keys=None):  # type: ignore[call-arg]

@@ -19,10 +19,10 @@ from subcca._spectral.structure import Structure
 from subcca._study.completion import Completer
 from subcca._study.regression import Adjustment
 from subcca._views import holes, inputs
+from subcca._views.blocks import dense
 from subcca._views.bundle import located
 from subcca._views.cases import Extras
 from subcca._views.container import Views
-from subcca._views.table import dense
 
 _WHY = {
     "confounds": (

@@ -4,7 +4,7 @@ A linearized resample stays beside the fit, so it can neither flip a sign nor sw
 Where the population could, the component is not identified, and its intervals are wide.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -16,7 +16,7 @@ from subcca._inference.linearized import Linearized, freedom, two_sided
 from subcca._inference.ranks import pairwise_ranks
 from subcca._inference.tables import percent, table
 from subcca._inference.targets import Target, obstacle
-from subcca._moments.factor import Factor
+from subcca._moments.factor import Factor, reciprocal
 from subcca._runtime.batches import Resampler
 from subcca._runtime.kernels import Array
 from subcca._spectral.components import score_covariances
@@ -90,15 +90,16 @@ def intervals(
     bootstrap = _Bootstrap(variances[0].shape[1], level, resampler, evidence.rng)
     resampler.bar.total = len(factors)
     loadings, weights = [], []
-    for i, factor in enumerate(factors):
+    for i, own in enumerate(factors):
+        factor = replace(own, scale=np.sign(own.scale))  # the squares of some units would overflow
         estimates = columns.loadings_and_weights(i, factor, variances[i])
         loading, weight = map(bootstrap.limits, estimates, floors.least_variances(i, factor))
         # These are the most that any score of unit variance can have.
         heaviest = _WEIGHT_ROOM * np.linalg.norm(factor.weights(), axis=1)
-        for limits, most in ((loading, np.sign(factor.scale)), (weight, heaviest)):
+        for limits, most in ((loading, factor.scale), (weight, heaviest)):
             limits[:, ~columns.identified[i]] = np.outer(most, [-1, 1])[:, None]
         loadings.append(loading.clip(-1, 1))
-        weights.append(weight)
+        weights.append(weight * reciprocal(own.scale)[:, None, None])
         resampler.bar.update()
     correlations = _correlation_limits(columns, bootstrap, evidence)
     found = Intervals(*correlations, loadings, weights, columns.identified, columns.reasons, level)

@@ -13,7 +13,7 @@ from subcca._moments.scatter import anchor, in_parts
 from subcca._moments.sparse import add_sparse_products, stays_sparse
 from subcca._runtime.kernels import Array, kernel
 from subcca._runtime.threads import allowed_threads, in_threads
-from subcca._views.table import Block, adjoined, dense
+from subcca._views.blocks import Block, adjoined, dense
 
 _WINDOW_CELLS, _WINDOW_ROWS_PER_GROUP = 2**18, 192
 _MOST_CELLS_AT_ONCE = 2**24

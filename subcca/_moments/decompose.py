@@ -12,8 +12,8 @@ from subcca._moments.scatter import Reader, anchor
 from subcca._runtime.kernels import Array
 from subcca._runtime.memory import require_memory
 from subcca._runtime.threads import in_threads
+from subcca._views.blocks import Block
 from subcca._views.layout import Layout, spans
-from subcca._views.table import Block
 
 
 class NotFinite(ArithmeticError):

@@ -9,12 +9,13 @@ import numpy as np
 from subcca._moments.pool import Policy, Pool
 from subcca._runtime.threads import blas_for
 from subcca._views import inputs
+from subcca._views.batch import Batch
+from subcca._views.blocks import dense, is_tensor
 from subcca._views.bundle import tables_of
-from subcca._views.cases import Batch, Extras, left_out, usable_rows
+from subcca._views.cases import Extras, left_out, usable_rows
 from subcca._views.container import Views
 from subcca._views.inputs import Schema
 from subcca._views.split import Split
-from subcca._views.table import dense, is_tensor
 
 _TOO_LARGE = "holds numbers too large to square. Rescale or correct it."
 

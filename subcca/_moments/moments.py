@@ -26,9 +26,10 @@ from subcca._runtime.threads import blas_for
 from subcca._storage import archive
 from subcca._views import holes
 from subcca._views.cases import Extras
-from subcca._views.container import Views, column_orders
+from subcca._views.container import Views
 from subcca._views.inputs import Schema, read_for_fit
 from subcca._views.layout import Layout, by_label, spans
+from subcca._views.pooling import column_orders
 from subcca._views.split import Split
 from subcca._views.table import Table
 

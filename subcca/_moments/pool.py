@@ -16,11 +16,12 @@ from subcca._moments.factor import epsilons_of
 from subcca._moments.tally import LARGEST, Rows, Tally
 from subcca._runtime.kernels import Array
 from subcca._runtime.memory import require_memory
-from subcca._views.cases import Batch, Cases, joined
-from subcca._views.container import column_orders, pooled_layout
+from subcca._views.batch import Batch, joined
+from subcca._views.blocks import Block
+from subcca._views.cases import Cases
 from subcca._views.inputs import Schema
 from subcca._views.layout import spans
-from subcca._views.table import Block
+from subcca._views.pooling import column_orders, pooled_layout
 
 _FEWEST_TO_TALLY = 300
 _HEAVIEST = 1e150
@@ -55,7 +56,7 @@ class Pool:
         n = len(batch.views)
         design = Design.of(batch.confounds)[0] if batch.confounds is not None and n else None
         count, weighted = Count.of(n, batch.weights), batch.weights is not None
-        if count.weight > _HEAVIEST:
+        if count.weight > _HEAVIEST or 0 < count.weight < 1e-300:
             raise ValueError(WEIGHTS_OUT_OF_RANGE)
         epsilons, held = epsilons_of(batch.views), (batch,) * bool(n)
         return cls(schema, count, epsilons, design, weighted, batch.dropped, held=held, n_held=n)

@@ -11,14 +11,14 @@ import numpy as np
 
 from subcca._moments.scatter import Reader, in_parts
 from subcca._runtime.kernels import Array, kernel
+from subcca._views.blocks import Block, adjoined, is_tensor
 from subcca._views.container import Views
 from subcca._views.holes import refuse_holes
 from subcca._views.layout import spans
-from subcca._views.table import Block, adjoined, is_tensor
 
 # For so few scores, BLAS would spend longer packing the rows than multiplying them.
 _FEW_SCORES = 8
-_CACHED_CELLS, _FEWEST_ROWS, _TILE = 2**16, 512, 512
+_CACHED_CELLS, _FEWEST_ROWS, _TILE = 2**18, 4096, 512
 
 
 def project(

@@ -13,11 +13,11 @@ from subcca._moments.count import AMPLE_ROWS
 from subcca._moments.intake import Intake
 from subcca._moments.pool import Policy, Pool
 from subcca._runtime.threads import blas_for
+from subcca._views.blocks import is_lazy, is_tensor
 from subcca._views.bundle import Form, is_on_disk, length_of, located, rows_of, tables_of
 from subcca._views.cases import Extras
 from subcca._views.container import Views
 from subcca._views.holes import is_finite
-from subcca._views.table import is_lazy, is_tensor
 
 _QUICKER_CELLS = 2**18
 _BULKY_CELLS, _BATCH_CELLS, _BATCH_ROWS = 2**22, 2**22, 8192

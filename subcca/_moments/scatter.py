@@ -10,8 +10,8 @@ from subcca._moments import sparse
 from subcca._moments.gram import SYRK, add_gram
 from subcca._runtime.kernels import Array, kernel
 from subcca._runtime.threads import THREADED_BLAS_WIDTH, allowed_threads, in_threads
+from subcca._views.blocks import Block, dense
 from subcca._views.layout import spans
-from subcca._views.table import Block, dense
 
 Result = TypeVar("Result")
 

@@ -10,7 +10,7 @@ from subcca._moments.factor import reciprocal, spread
 from subcca._moments.projection import side_by_side
 from subcca._moments.scatter import Reader
 from subcca._runtime.kernels import Array
-from subcca._views.table import is_tensor
+from subcca._views.blocks import is_tensor
 
 _FEW_SCORES = 128
 
@@ -21,8 +21,13 @@ def consensus(scores: Sequence[Array | None], pair_correlations: Array) -> Array
     present = {i: values[:, :k] for i, values in enumerate(scores) if values is not None}
     variance = pair_correlations[list(present)][:, list(present)].sum(axis=(0, 1))
     total: Any = sum(present.values())
-    sizes = np.sqrt(np.where(variance > 1e-12, variance, 1.0))
+    sizes = deviations_or_ones(variance)
     return total / (total.new_tensor(sizes) if is_tensor(total) else sizes)
+
+
+def deviations_or_ones(variances: Array) -> Array:
+    """What to divide sums of scores by; one that cancels stays 0."""
+    return np.sqrt(np.where(variances > 1e-12, variances, 1.0))
 
 
 def correlations(

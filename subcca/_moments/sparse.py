@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from subcca._runtime.kernels import Array, kernel
-from subcca._views.table import Block
+from subcca._views.blocks import Block
 
 # BLAS does about this many products, squared, in the time of one scattered update.
 _DENSE_ADVANTAGE = 12

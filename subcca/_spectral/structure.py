@@ -7,6 +7,7 @@ import numpy as np
 
 from subcca._moments.factor import cholesky
 from subcca._moments.moments import Moments
+from subcca._moments.scores import deviations_or_ones
 from subcca._runtime.kernels import Array
 from subcca._views.layout import spans
 
@@ -42,7 +43,7 @@ class Structure:
         """The matrix that adds these views' scores, and gives the sums unit variance."""
         total = sum(self.pick([i])[:, : min(self.counts)] for i in views)
         variances = np.sum(total * (self.scores @ total), axis=0)
-        return total / np.sqrt(np.where(variances > 1e-12, variances, 1.0))
+        return total / deviations_or_ones(variances)
 
     def precision(self, mixture: Array) -> Array:
         """The pseudo-inverse of the covariance of ``scores @ mixture``."""

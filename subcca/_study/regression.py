@@ -11,9 +11,9 @@ from scipy import linalg
 from subcca._moments.factor import regression_rounding
 from subcca._moments.moments import measure
 from subcca._runtime.kernels import Array, kernel
+from subcca._views.blocks import Block, dense
 from subcca._views.confounds import Confounds, Encoding
 from subcca._views.container import Views
-from subcca._views.table import Block, dense
 
 
 class Regression:
@@ -58,6 +58,7 @@ class Regression:
         normal = (ours + even) / (1 / even + ours.sum())
         return np.concatenate([self.basis, normal], axis=1), np.ones(len(ours)) @ self.basis
 
+    @np.errstate(invalid="ignore", over="ignore")  # measuring the result names a huge column
     def remove(self, block: Block, epsilon: float) -> tuple[Array, Array]:
         """Rows with the weighted mean and the residuals' weighted scatter; and the effects.
 

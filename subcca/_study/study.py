@@ -20,10 +20,10 @@ from subcca._study.completion import completed
 from subcca._study.em import Likelihood
 from subcca._study.regression import Adjustment, Regression
 from subcca._views import holes
+from subcca._views.blocks import dense
 from subcca._views.cases import Cases, Extras, left_out
 from subcca._views.container import Views
 from subcca._views.layout import spans
-from subcca._views.table import dense
 
 FEWEST_ROWS = 3
 # Full EM needs this many complete rows' worth for each column, and a step within this budget.

@@ -1,6 +1,5 @@
 """The rows that an analysis uses, with their weights, confounds and families."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,11 +10,12 @@ from subcca._runtime.kernels import Array
 from subcca._views import holes
 from subcca._views.alongside import read_weights
 from subcca._views.confounds import Confounds, Encoding
-from subcca._views.container import Views, stacked
+from subcca._views.container import Views
 from subcca._views.families import read_families
-from subcca._views.layout import Layout
 
 MISSING = ("error", "drop", "em")
+# A weight this far below the largest is lost in rounding, and counts as 0.
+_NEGLIGIBLE = 1e-20
 
 
 class Extras(NamedTuple):
@@ -75,40 +75,6 @@ class Cases:
         return np.asarray(np.abs(centred - centred @ seen @ seen.T).max(axis=1) < 1e-5)
 
 
-class Batch(NamedTuple):
-    """Some of a stream's rows. They are complete, and every weight is positive."""
-
-    views: Views
-    weights: Array | None = None
-    confounds: Confounds | None = None
-    dropped: int = 0
-
-    @classmethod
-    def read(cls, views: Views, missing: str, extras: Extras) -> "Batch":
-        if not extras.given and all(map(holes.is_finite, views.blocks)):
-            return cls(views)
-        used, weights, confounds = usable_rows(views, missing, extras)
-        if len(used) == len(views):
-            return cls(views, weights, confounds)
-        return cls(views[used], weights, confounds, left_out(views, len(used)))
-
-    def copy(self) -> "Batch":
-        """Callers reuse their buffers."""
-        views = self.views.with_blocks([block.copy() for block in self.views.blocks])
-        views.index = views.confounds = None
-        return self._replace(views=views)
-
-
-def joined(batches: Sequence[Batch], layout: Layout, encoding: Encoding | None) -> Cases:
-    views = stacked([batch.views.arranged_as(layout) for batch in batches])
-    weights = design = None
-    if any(batch.weights is not None for batch in batches):
-        weights = np.hstack([np.ones(len(v)) if w is None else w for v, w, _, _ in batches])
-    if encoding:
-        design = np.vstack([encoding.design(b.confounds) for b in batches if b.confounds])
-    return Cases(views, weights, design, None, encoding)
-
-
 def usable_rows(
     views: Views, missing: str, extras: Extras, whole: bool = False
 ) -> tuple[Array, Array | None, Confounds | None]:
@@ -119,7 +85,11 @@ def usable_rows(
     used, weights = np.flatnonzero(~out), None
     if extras.sample_weight is not None:
         weights = read_weights(extras.sample_weight, views, used, whole)
-        used, weights = used[weights > 0], weights[weights > 0]
+        largest = weights.max(initial=0)
+        counts = weights > _NEGLIGIBLE * largest
+        used, weights = used[counts], weights[counts]
+        if whole and not 1e-100 < largest < 1e100:
+            weights = weights / largest / 2  # as they are no counts, they stay fractions
     if confounds is not None:
         confounds = confounds if len(used) == len(views) else confounds[used]
         confounds.require_complete(used)

@@ -10,9 +10,9 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
+from subcca._views.blocks import is_lazy
 from subcca._views.bundle import Form, length_of, located, rows_of, tables_of
 from subcca._views.cases import Extras
-from subcca._views.table import is_lazy
 
 Work = Callable[[Any, Extras], Any]
 

@@ -12,8 +12,9 @@ from subcca._runtime.kernels import Array
 from subcca._runtime.memory import require_memory
 from subcca._views import categories
 from subcca._views.alongside import row_order
+from subcca._views.blocks import dense
 from subcca._views.layout import Labels, locate
-from subcca._views.table import Table, cells_of, dense, is_categorical
+from subcca._views.table import Table, cells_of, is_categorical
 
 if TYPE_CHECKING:
     from subcca._views.container import Views

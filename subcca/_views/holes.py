@@ -4,8 +4,8 @@ import numpy as np
 from scipy import sparse
 
 from subcca._runtime.kernels import Array
+from subcca._views.blocks import Block, dense
 from subcca._views.container import Views
-from subcca._views.table import Block, dense
 
 
 def is_finite(block: Block | None) -> bool:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from subcca._runtime.kernels import Array
+from subcca._views.blocks import Block
 from subcca._views.categories import keys
 from subcca._views.layout import Layout, some
-from subcca._views.table import Block
 
 _BY_JOIN = "or say how to join frames with Views(..., join='inner') or 'outer'"
 _BY_POSITION = "or pass .to_numpy() to pair the rows by position."

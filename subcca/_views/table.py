@@ -1,10 +1,8 @@
 """One array, sparse matrix or frame, and how it becomes a block of numbers."""
 
-import sys
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import narwhals as nw
 import numpy as np
@@ -12,10 +10,8 @@ from scipy import sparse
 
 from subcca._runtime.kernels import Array
 from subcca._views import categories
+from subcca._views.blocks import Block, is_lazy, is_tensor, take_columns
 from subcca._views.layout import Labels
-
-# A 2-D array of float64, float32, integers or booleans in any memory order, or a CSR matrix.
-Block: TypeAlias = Any
 
 
 @dataclass(frozen=True)
@@ -177,15 +173,6 @@ class Table:
             ) from error
 
 
-def is_lazy(data: object) -> bool:
-    """Whether this is a Dask collection."""
-    return hasattr(type(data), "to_delayed")
-
-
-def is_tensor(data: object) -> bool:
-    return isinstance(data, getattr(sys.modules.get("torch"), "Tensor", ()))
-
-
 def is_categorical(dtype: object) -> bool:
     return isinstance(dtype, nw.Categorical | nw.Enum)
 
@@ -195,43 +182,6 @@ def cells_of(series: nw.Series) -> Array:
     cells = np.fromiter(series.to_list(), object, len(series))
     cells[series.is_null().to_numpy()] = None
     return cells
-
-
-def take_rows(block: Block, rows: Any) -> Block:
-    """``block[rows]``, which NumPy's ``take`` does quicker."""
-    quick = type(block) is type(rows) is np.ndarray and block.flags.c_contiguous
-    return block.take(rows, axis=0) if quick and rows.dtype.kind == "i" else block[rows]
-
-
-def take_columns(data: Any, positions: Sequence[int]) -> Any:
-    """Columns of a block or frame by position, without a copy where they are adjacent."""
-    first = positions[0] if len(positions) else 0
-    stop = first + len(positions)
-    if list(positions) != list(range(first, stop)):
-        return data[:, list(positions)]
-    return data if len(positions) == data.shape[1] else data[:, first:stop]
-
-
-def adjoined(blocks: Sequence[Block]) -> list[Block]:
-    """With neighbouring columns of one array as one block again, which is quicker to read."""
-    found = list(blocks[:1])
-    for last, block in pairwise(blocks):
-        if (
-            type(last) is type(block) is np.ndarray
-            and last.base is block.base is not None
-            and (last.dtype, last.strides) == (block.dtype, block.strides)
-            and block.ctypes.data - last.ctypes.data == last.shape[1] * last.strides[1]
-        ):
-            shape = (len(last), found[-1].shape[1] + block.shape[1])
-            found[-1] = np.lib.stride_tricks.as_strided(found[-1], shape)
-        else:
-            found.append(block)
-    return found
-
-
-def dense(block: Block) -> Array:
-    """The block itself, or a dense copy of a sparse one."""
-    return block if isinstance(block, np.ndarray) else block.toarray()
 
 
 def _as_array(data: Any, owner: str) -> Array:

@@ -4,7 +4,7 @@ try:
     import torch as _torch  # noqa: F401
 except ModuleNotFoundError as error:
     raise ImportError(
-        "subcca.neural needs PyTorch. Install it with: pip install 'subcca[torch]'"
+        "subcca.neural needs PyTorch. In a clone, run: pip install '.[torch]'"
     ) from error
 
 from subcca.neural._estimator import NeuralGCCA

@@ -7,9 +7,9 @@ import numpy as np
 
 from subcca._runtime.batches import batch_sizes
 from subcca._runtime.kernels import Array
+from subcca._views.blocks import dense
 from subcca._views.container import Views
 from subcca._views.layout import spans
-from subcca._views.table import dense
 from subcca.neural._sources import Rows
 
 

@@ -11,9 +11,9 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 
 from subcca._estimators import parameters
+from subcca._views.blocks import dense
 from subcca._views.container import Views
 from subcca._views.layout import Layout
-from subcca._views.table import dense
 from subcca.neural import _settings as settings
 from subcca.neural._arrays import Shape, flattened
 from subcca.neural._checkpoint import Checkpoint

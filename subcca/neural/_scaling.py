@@ -10,8 +10,8 @@ from subcca._moments.factor import reciprocal, spread
 from subcca._moments.moments import measure
 from subcca._runtime.kernels import Array
 from subcca._spectral.whitening import shrunk_whitener
+from subcca._views.blocks import Block, dense
 from subcca._views.container import Views
-from subcca._views.table import Block, dense
 from subcca.neural._arrays import Shape
 from subcca.neural._encoders import Kind
 

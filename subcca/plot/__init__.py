@@ -8,7 +8,7 @@ try:
     import matplotlib as _matplotlib  # noqa: F401
 except ModuleNotFoundError as error:
     raise ImportError(
-        "subcca.plot needs matplotlib. Install it with: pip install 'subcca[plot]'"
+        "subcca.plot needs matplotlib. In a clone, run: pip install '.[plot]'"
     ) from error
 
 from subcca.plot._components import correlations, error_against_n, scores

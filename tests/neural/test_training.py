@@ -164,4 +164,4 @@ import subcca.neural
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stdout == "1\n"
-    assert "pip install 'subcca[torch]'" in done.stderr
+    assert "pip install '.[torch]'" in done.stderr
