@@ -21,7 +21,7 @@ EXAMPLE = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), r
 USES = {
     "": "import subcca, sys; assert subcca.__file__.startswith(sys.prefix)",
     "plot": "from subcca import plot; plot.correlations(model)['ax'].figure.savefig('plot.png')",
-    "dask": "import dask.array as da; GCCA(2).fit_transform([*map(da.asarray, views)])[0].compute()",
+    "dask": "import dask.array as da; model.fit_transform([*map(da.asarray, views)])[0].compute()",
     "torch": "from subcca import neural; neural.NeuralGCCA(1, max_steps=5, peel=False).fit(views)",
 }
 
@@ -63,7 +63,7 @@ def check_oldest(folder):
     python, install = environment(folder)
     wanted = [*PROJECT["dependencies"], *EXTRAS["plot"], *EXTRAS["dask"], *EXTRAS["torch"]]
     lowest = [need.replace(">=", "==") for need in (*wanted, *EXTRAS["dev"]) if ">=" in need]
-    tools = ("pytest-xdist", "hypothesis", "pyarrow")
+    tools = ("pytest-xdist", "hypothesis")
     install(*(pin for pin in lowest if not pin.startswith("torch")), "torch", *tools)
     serial = os.environ | {"OPENBLAS_NUM_THREADS": "1", "NUMBA_CACHE_DIR": str(folder)}
     run(python, "-m", "pytest", "-q", "-n", "auto", cwd=ROOT, env=serial)

@@ -97,7 +97,11 @@ def plan_from_pilot(target: Target, evidence: Evidence, goal: Goal) -> Plan:
     units = [unit_columns(own[:, :k].copy()) for own in reference.directions]
     scores = [np.hstack(pair) for pair in zip(units, reference.following)]
     seen = np.abs(score_covariances(whitening.blocks, scores)).T
-    effect = _design_effect(evidence, whitening.blocks, units) if evidence.is_from_rows else None
+    effect = (
+        _design_effect(evidence, whitening.blocks, units)
+        if evidence.is_from_rows or evidence.has_groups
+        else None
+    )
     rows = max(moments.effective_n / (effect or 1), widths.max() + 4)
     cost = (effect or 1) * moments.n / moments.effective_n  # of one plain Gaussian row
 
