@@ -8,7 +8,7 @@ demo: .venv/has-dev
 
 # One BLAS thread for each test process: the tests are many and small.
 test: .venv/has-dev
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist worksteal
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

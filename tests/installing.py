@@ -66,7 +66,7 @@ def check_oldest(folder):
     tools = ("pytest-xdist", "hypothesis")
     install(*(pin for pin in lowest if not pin.startswith("torch")), "torch", *tools)
     serial = os.environ | {"OPENBLAS_NUM_THREADS": "1", "NUMBA_CACHE_DIR": str(folder)}
-    run(python, "-m", "pytest", "-q", "-n", "auto", cwd=ROOT, env=serial)
+    run(python, "-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal", cwd=ROOT, env=serial)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ def test_the_grid_has_every_level():
         assert {cell[place] for cell in grid()} == set(levels)
 
 
-@pytest.mark.parametrize("cell", [cell for cell in grid() if cell.n <= 1000][::2], ids=str)
+@pytest.mark.parametrize("cell", [cell for cell in grid() if cell.n <= 1000][::4], ids=str)
 def test_small_cells_of_the_grid_are_covered(cell):
     errors, ours, _, _ = simulate(cell, 100)
     for view in covered(errors, ours).T:

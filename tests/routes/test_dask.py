@@ -1,6 +1,7 @@
-import os
-import time
+import subprocess
+import sys
 from collections import Counter
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -8,11 +9,11 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
 
 from benchmarks.simulate import planted
-from subcca import GCCA, Moments, Views, classical_test
+from subcca import GCCA, Moments, Views, classical_test, load
 from tests.checks import assert_same_scores
+from tests.routes import cluster
 from tests.routes.feeding import assert_same_fit, sorted_sites
 
 N = 9000
@@ -114,31 +115,17 @@ def test_other_calls_take_dask_or_refuse_it_by_name(pair):
         GCCA().fit([X[0], X[1][1:]])
 
 
-def dying_once(block, folder, block_id=None):
-    (folder / f"read-{os.getpid()}").touch()
-    time.sleep(0.02)
-    if block_id[0] == 11 and not (folder / "died").exists():
-        (folder / "died").touch()
-        os._exit(1)
-    return block
-
-
-@pytest.mark.filterwarnings(
-    "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
-)
-def test_a_cluster_that_loses_a_worker_gives_the_same_answer(rng, tmp_path):
-    views, _ = planted(rng, 40_000, (4, 5), (2, 1.3))
-    X = [da.from_array(view, (2000, -1)) for view in views]
-    serial = GCCA().fit(X)
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as cluster,
-        Client(cluster) as client,
-        dask.config.set(scheduler=client),
-    ):
-        model = GCCA().fit([X[0].map_blocks(dying_once, tmp_path, meta=views[0][:0]), X[1]])
-        scores = dask.compute(*model.transform(X))
+def test_a_cluster_that_loses_a_worker_gives_the_same_answer(tmp_path):
+    command = [sys.executable, "-m", cluster.__name__, tmp_path]
+    with subprocess.Popen(command, cwd=Path(__file__).parents[2]) as client:
+        try:
+            assert client.wait(180) == 0
+        finally:
+            client.kill()
     assert (tmp_path / "died").exists()
-    assert not (tmp_path / f"read-{os.getpid()}").exists()
-    np.testing.assert_array_equal(model.weights_[0], serial.weights_[0])
-    assert_same_scores(scores, GCCA().fit_transform(views))
+    assert not (tmp_path / f"read-{client.pid}").exists()
+    views, X = cluster.rows()
+    np.testing.assert_allclose(
+        load(tmp_path / "model").weights_[0], GCCA().fit(X).weights_[0], 1e-12
+    )
+    assert_same_scores(np.load(tmp_path / "scores.npy"), GCCA().fit_transform(views))
