@@ -65,7 +65,7 @@ class Reconstruction(LinearScores, auto_wrap_output_keys=None):  # type: ignore[
             np.full((len(views), width), np.nan) if own is None else dense(own).astype(np.float64)
             for own, width in zip(views.blocks, views.layout.widths)
         ]
-        for rows, present, known in by_views_present(scores):
+        for rows, present, known in by_views_present(views, scores):
             known = np.column_stack([known, np.ones(len(known))])
             for i in set(range(len(blocks))) - set(present):
                 blocks[i][rows] = known @ self._regression(i, present)

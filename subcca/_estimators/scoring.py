@@ -190,7 +190,7 @@ class LinearScores(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore
     def _project(self, views: Views, together: bool = False) -> list[Any]:
         scores = self._own_scores(views, together)
         if self._completers is not None:
-            for rows, present, known in by_views_present(scores):
+            for rows, present, known in by_views_present(views, scores):
                 mixture = self._structure.pick(present)
                 for i, own in enumerate(scores):
                     if own is not None and i not in present:
@@ -201,14 +201,16 @@ class LinearScores(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore
         return [weights.shape[1] for weights in self.weights_]
 
 
-def by_views_present(scores: list[Any]) -> list[tuple[Array, list[int], Array]]:
+def by_views_present(views: Views, scores: list[Any]) -> list[tuple[Array, list[int], Array]]:
     """The rows that lack some views but not all: which they have, and those views' scores."""
-    n = next(len(own) for own in scores if own is not None)
-    has = np.array([np.zeros(n, bool) if s is None else ~np.isnan(s).any(axis=1) for s in scores])
-    partial, found = np.flatnonzero(has.any(axis=0) & ~has.all(axis=0)), []
-    while len(partial):
-        alike = (has[:, partial] == has[:, partial[:1]]).all(axis=0)
-        rows, present = partial[alike], np.flatnonzero(has[:, partial[0]]).tolist()
+    has = np.zeros((len(scores), len(views)), bool)
+    for i, (block, own) in enumerate(zip(views.blocks, scores)):
+        if own is not None:  # a view of rank 0 has no score to show that a row lacks it
+            has[i] = ~np.isnan(own if own.shape[1] else dense(block)).all(axis=1)
+    left, found = np.flatnonzero(has.any(axis=0) & ~has.all(axis=0)), []
+    while len(left):
+        alike = (has[:, left] == has[:, left[:1]]).all(axis=0)
+        rows, present = left[alike], np.flatnonzero(has[:, left[0]]).tolist()
         found.append((rows, present, np.hstack([scores[i][rows] for i in present])))
-        partial = partial[~alike]
+        left = left[~alike]
     return found

@@ -48,7 +48,7 @@ def adjoined(blocks: Sequence[Block]) -> list[Block]:
             and block.ctypes.data - last.ctypes.data == last.shape[1] * last.strides[1]
         ):
             shape = (len(last), found[-1].shape[1] + block.shape[1])
-            found[-1] = np.lib.stride_tricks.as_strided(found[-1], shape)
+            found[-1] = np.lib.stride_tricks.as_strided(found[-1], shape, block.strides)
         else:
             found.append(block)
     return found

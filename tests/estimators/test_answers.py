@@ -173,3 +173,12 @@ def test_no_fitted_correlation_of_wide_data_stands_without_its_noise_level(data_
             lines = [line for line in str(summary).splitlines() if f"{value:.3f}" in line]
             assert lines
             assert all(f"{summary.noise:.3f}" in line for line in lines)
+
+
+def test_a_filter_of_rank_zero_imputes_means_and_leaves_blank_rows(rng):
+    noise = list(rng.normal(size=(3, 500, 4)))
+    with pytest.warns(UserWarning, match="No direction is shared"):
+        model = IntersectionFilter(missing="drop").fit(noise)
+    noise[0][3] = np.nan
+    np.testing.assert_allclose(model.impute(noise)[0][3], model.means_[0])
+    assert np.isnan(model.impute([noise[0], None, None])[1][3]).all()

@@ -114,7 +114,8 @@ def data(draw):
     form = draw(one_of("list", "dict", "table", "Views"))
     arrays = all(isinstance(view, np.ndarray) and view.shape[:-1] == (n,) for view in views)
     if form == "table" and arrays and views:
-        return np.hstack(views), tuple(view.shape[1] for view in views), n
+        table = np.asarray(np.hstack(views), order=draw(one_of("C", "F")))
+        return table, tuple(view.shape[1] for view in views), n
     if form == "Views":
         with clear_errors_only():
             return Views(views), None, n

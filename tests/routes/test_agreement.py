@@ -171,3 +171,19 @@ def test_a_sorted_stream_has_the_error_bars_of_its_rows(rng):
     ours, theirs = (np.diff(model.confidence_intervals(X).correlations) for X in (moments, views))
     np.testing.assert_allclose(ours, theirs, 0.35)
     assert model.permutation_test(moments).pvalues.max() < 0.01
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("widths", [(1, 7), (1, 1, 6), (3, 1, 4), (7, 1)])
+def test_the_views_of_one_table_are_read_in_either_order(rng, order, widths):
+    table = np.asarray(rng.normal(size=(500, 1)) + rng.normal(size=(500, 8)), order=order)
+    np.testing.assert_allclose(Moments.from_views(table, widths).covariance, np.cov(table.T))
+    model, views = GCCA(1, views=widths).fit(table), np.split(table, np.cumsum(widths)[:-1], 1)
+    expected = [(x - mean) @ w for x, mean, w in zip(views, model.means_, model.weights_)]
+    assert_same_scores([model.transform(table)], [np.hstack(expected)])
+
+
+def test_tall_rows_in_memory_are_adjusted_alike_at_given_and_automatic_ranks(rng):
+    views, sites = planted(rng, 30_000, (4, 5, 6), (2, 1.3))[0], sorted_sites(rng, 30_000)
+    extras = {"sample_weight": rng.poisson(2, 30_000), "confounds": sites}
+    assert_same_fit(GCCA(2).fit(views, **extras), GCCA().fit(views, **extras))
