@@ -3,6 +3,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import sklearn
+from packaging.version import Version
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -130,7 +131,9 @@ def test_routing_refits_the_effects_in_each_fold(confounded, confounds, rng):
         for a, b in folds.split(y)
     ]
     with sklearn.config_context(enable_metadata_routing=True):
-        for model in (GCCA(2), make_pipeline(GCCA(2))):
+        # Before 1.8, scikit-learn's default scorer routes nothing into a pipeline.
+        routes_pipelines = Version(sklearn.__version__) >= Version("1.8")
+        for model in (GCCA(2), *[make_pipeline(GCCA(2))] * routes_pipelines):
             found = cross_val_score(model, X, cv=folds, params={"confounds": confounds})
             np.testing.assert_allclose(found, by_hand)
         search = GridSearchCV(GCCA(), {"n_components": [1, 2]}).fit(X, confounds=confounds)
