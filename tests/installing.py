@@ -53,7 +53,7 @@ def built(source, folder):
 def check(source, folder):
     (python, install), address = environment(folder), built(source, folder)
     for extra, use in USES.items():
-        install(f"subcca[{extra}] @ {address}")
+        install(f"subcca[{extra}] @ {address}".replace("[]", ""))
         printed = run(python, "-c", f"{EXAMPLE}\n{use}", cwd=folder, stdout=subprocess.PIPE)
         assert printed.splitlines() == re.findall(r"^# (.*)$", EXAMPLE, re.MULTILINE), printed
         print(f"{source}, with {extra or 'no extras'}: the README's example runs", flush=True)
