@@ -41,7 +41,7 @@ def load(path: str | os.PathLike, *, encoder: Any = None) -> Any:
     builders: dict[str, Callable] = {kind.__name__: kind for kind in _PARTS}
     builders |= {kind.__name__: partial(_linear, kind) for kind in (GCCA, IntersectionFilter)}
     builders["NeuralGCCA"] = _Neural
-    found = archive.read(path, builders, lambda x: from_pool(x) if isinstance(x, Pool) else x)
+    found = archive.read(path, builders, _finished)
     if isinstance(found, _Neural):
         from subcca.neural import NeuralGCCA, _saving  # only these models need torch
 
@@ -51,6 +51,16 @@ def load(path: str | os.PathLike, *, encoder: Any = None) -> Any:
     if encoder is not None:
         raise ValueError(f"{path} holds no neural model, and takes no encoder. Leave it out.")
     return found
+
+
+def _finished(found: Any) -> Any:
+    """A pool of sums stands for its ``Moments``."""
+    if not isinstance(found, Pool):
+        return found
+    tally = found.tally
+    if not (tally and found.width == len(tally.frame.scale) and tally.products[:, -1, -1].any()):
+        raise ValueError("its sums do not match its columns")
+    return from_pool(found)
 
 
 class _Neural(dict):

@@ -41,7 +41,7 @@ def environment(folder):
 
 def built(source, folder):
     if source == "git":
-        return f"git+{ROOT.as_uri()}"
+        return f"git+file://localhost{ROOT}"
     tracked = run("git", "ls-files", cwd=ROOT, stdout=subprocess.PIPE).splitlines()
     for name in tracked:  # so that nothing left from an earlier build gets in
         (folder / "source" / name).parent.mkdir(parents=True, exist_ok=True)

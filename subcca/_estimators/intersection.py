@@ -125,7 +125,10 @@ class IntersectionFilter(Streaming, auto_wrap_output_keys=None):  # type: ignore
         if hasattr(given, "items") and layout.named:  # a frame, labelled by view both ways
             given = by_label(given, layout.names, "pairwise_ranks", "view")
             given = [by_label(row, layout.names, "pairwise_ranks", "view") for row in given]
-        given = np.asarray(given)
+        try:
+            given = np.asarray(given)
+        except ValueError:  # its rows are of unequal length
+            given = np.array(None)
         if (
             given.dtype.kind not in "iu"
             or given.shape not in ((), (m, m))

@@ -22,7 +22,8 @@ def within(
 ) -> Array:
     """The values as floats, if all lie in the interval; ``ends`` is written as in "[)"."""
     try:
-        if values is None or isinstance(values, str | bool):  # which NumPy would take for numbers
+        # NumPy would take these for real numbers.
+        if values is None or isinstance(values, str | bool) or np.iscomplexobj(values):
             raise TypeError
         array = np.asarray(values, dtype=np.float64)
     except (TypeError, ValueError, OverflowError) as error:
@@ -104,7 +105,8 @@ def broadcasting(function: Function) -> Function:
     @functools.wraps(function)
     def checked(*args: Any, **keywords: Any) -> Any:
         try:
-            return function(*args, **keywords)
+            with np.errstate(over="ignore"):  # a bound may be infinite
+                return function(*args, **keywords)
         except ValueError as error:
             if "broadcast" not in str(error):
                 raise

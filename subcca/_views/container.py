@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from subcca._runtime.arguments import choice
 from subcca._runtime.kernels import Array
 from subcca._views.blocks import Block, dense, take_columns, take_rows
 from subcca._views.categories import Level, as_fitted
@@ -47,8 +48,8 @@ class Views:
     confounds: Confounds | None = None
 
     def __init__(self, views: Any, *, join: str | None = None, confounds: Any = None) -> None:
-        if join not in (None, "inner", "outer"):
-            raise ValueError(f"join must be None, 'inner' or 'outer'; got {join!r}.")
+        if join is not None:
+            choice("join", join, ("inner", "outer"))
         if isinstance(views, Views):
             vars(self).update(vars(views))
         else:

@@ -86,7 +86,9 @@ def dominance_ratio(correlations: ArrayLike) -> Values:
     Above 1, every linear mode of a Gaussian pair is stronger than every nonlinear one.
     """
     weakest, strongest = _extremes(correlations)
-    return np.round(weakest / strongest**2, 14)  # a tie such as (0.7, 0.49) must not pass
+    return np.round(
+        min(weakest / strongest, 1e290 * strongest) / strongest, 14
+    )  # a tie such as (0.7, 0.49) must not pass
 
 
 def dominance_gap(correlations: ArrayLike) -> Values:

@@ -28,7 +28,7 @@ class Problem(NamedTuple):
                 f"A view of width {most.min()} has no more canonical correlations than that. "
                 "Give fewer correlations or components, or larger widths."
             )
-        return cls(p1, p2, k, np.pad(values, (0, max(int(k.max()) - len(values), 0) + 1)))
+        return cls(p1, p2, k, np.pad(values, (0, max(int(k.max(initial=0)) - len(values), 0) + 1)))
 
     @property
     def gap(self) -> Array:

@@ -27,7 +27,10 @@ def multivariate(u: ArrayLike, degrees: ArrayLike, prior: Prior = _GAUSSIAN) -> 
     """
     if not isinstance(prior, Prior):
         raise TypeError(f"prior must be an object such as hermite.Gamma(); got {prior!r}.")
-    points, orders = np.atleast_1d(u), np.atleast_1d(whole("degrees", degrees, 0))
+    points, orders = (
+        np.atleast_1d(within("u", u, -np.inf, ends="()")),
+        np.atleast_1d(whole("degrees", degrees, 0)),
+    )
     _check_coordinates(orders.shape[-1], "degrees", points)
     product = np.ones(points.shape[:-1] + orders.shape[:-1])
     for k in range(orders.shape[-1]):

@@ -39,7 +39,10 @@ class Prior(ABC):
         They lie along a new last axis; ``psi_0 = 1`` and ``psi_1 = x`` (MV, Assumption 5).
         """
         points, top = within("x", x, -np.inf, ends="()"), self._degree(degree)
-        values = self._evaluate(points, top)
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = self._evaluate(points, top)
+        if not np.isfinite(values).all():
+            raise ValueError(f"The polynomials of degree {top} overflow here. Standardize x.")
         if top > _ALWAYS_ACCURATE:
             drift = np.abs(self._evaluate(points + 4 * np.spacing(points), top) - values)
             if (lost := ~(drift <= 1e-6 * np.maximum(np.abs(values), 1))).any():
