@@ -91,7 +91,7 @@ class Pool:
     @property
     def given(self) -> tuple[str, ...]:
         """Which of ``fit``'s extras the rows came with."""
-        return ("sample_weight",) * self.weighted + ("confounds",) * bool(self.design)
+        return ("sample_weight",) * bool(self.weighted) + ("confounds",) * bool(self.design)
 
     @property
     def width(self) -> int:

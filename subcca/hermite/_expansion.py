@@ -50,7 +50,8 @@ def mehler_kernel(
     """
     x, y, t = _pair(u, v, correlations)
     if degree is None:
-        return np.exp(_log_kernel(x, y, t))
+        with np.errstate(over="ignore"):  # far out, the kernel is past any float
+            return np.exp(_log_kernel(x, y, t))
     terms = polynomials(x, degree) * polynomials(y, degree) * t[:, None] ** np.arange(degree + 1)
     return terms.sum(axis=-1).prod(axis=-1)
 
