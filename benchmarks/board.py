@@ -18,6 +18,8 @@ import polars as pl
 from cca_zoo import datasets as zoo_datasets
 from cca_zoo import linear as zoo
 from cca_zoo import model_selection as zoo_selection
+from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+from sklearn.impute import IterativeImputer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from statsmodels.multivariate.cancorr import CanCorr
@@ -26,11 +28,11 @@ import subcca
 from benchmarks import timing
 from benchmarks.fit_speed import peers
 from benchmarks.messy import holed
-from benchmarks.messy_speed import IMPUTED_CELLS, imputing_peer
 from benchmarks.simulate import planted
 from subcca import GCCA, IntersectionFilter, Views
 
 K, RESAMPLES = 3, 999
+IMPUTED_CELLS = 10**6  # the imputer takes minutes on more, or on wide rows
 GRID = {"n_components": [2, K]}
 seconds = partial(timing.seconds, budget=0.1, rest=0.12)
 
@@ -66,6 +68,12 @@ def streamed(views):
     for start in range(0, len(views[0]), 10_000):
         model.partial_fit([view[start : start + 10_000] for view in views])
     return model.weights_
+
+
+def imputing_peer(views):
+    table = IterativeImputer(max_iter=5).fit_transform(np.hstack(views))
+    ends = np.cumsum([view.shape[1] for view in views[:-1]])
+    return zoo.MCCA(K, pca=False).fit(np.split(table, ends, axis=1))
 
 
 def jobs(rng, views, path):
