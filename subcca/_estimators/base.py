@@ -32,7 +32,7 @@ from subcca._spectral.components import Components, mean_over_pairs
 from subcca._spectral.whitening import Whitening, whiten
 from subcca._study.completion import Completer
 from subcca._study.study import Study
-from subcca._views import inputs
+from subcca._views import holes, inputs
 from subcca._views.cases import MISSING, Extras
 from subcca._views.inputs import Schema
 
@@ -145,6 +145,9 @@ class LinearEstimator(Reconstruction, Reports, auto_wrap_output_keys=None):  # t
         with blas_for_rows(len(views), schema.layout.widths):
             study = Study.read(views, self.missing, extras)
             plain = not (given or study.missing_share or is_saturated(study.moments))
+            if plain and study.moments.ranks != list(schema.layout.widths):
+                # An empty column counts as 0 here, which later rows must not be added to.
+                plain = not any(map(holes.has_empty_column, views.blocks))
             return self._solution(study, schema, given, study.moments if plain else None)
 
     def _solve_pool(self, pool: Pool, sums: Pool | None = None) -> Solution:

@@ -79,6 +79,10 @@ def without_empty_columns(views: Views) -> Views:
     return views.with_blocks(blocks)
 
 
+def has_empty_column(block: Block) -> bool:
+    return not (is_finite(block) or sparse.issparse(block)) and np.isnan(block).all(axis=0).any()
+
+
 def _has_infinity(block: Block | None) -> bool:
     return block is not None and np.isinf(block.data if sparse.issparse(block) else block).any()
 

@@ -144,6 +144,9 @@ def test_what_a_stream_cannot_do_is_refused_by_name(tall, tmp_path):
         GCCA(missing="em").partial_fit(tall)
     with pytest.raises(ValueError, match="partial_fit cannot add to this model"):
         GCCA().fit(tall, sample_weight=2).partial_fit(tall)
+    empty = [np.where(np.arange(4) == 1, np.nan, tall[0]), *tall[1:]]
+    with pytest.raises(ValueError, match="partial_fit cannot add to this model"):
+        GCCA().fit(empty).partial_fit(tall)
     with pytest.raises(ValueError, match="at least 3 rows"):
         GCCA().partial_fit(rows(tall, 0, 1)).transform(tall)
     assert not hasattr(GCCA().partial_fit(rows(tall, 0, 1)), "weights_")
