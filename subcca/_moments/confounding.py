@@ -19,13 +19,11 @@ class Design:
     subjects: Array  # the rows in which each column of the encoding is not 0
 
     @classmethod
-    def of(cls, confounds: Confounds) -> tuple["Design", Array]:
-        """Also the tally's columns."""
+    def of(cls, confounds: Confounds) -> "Design":
         encoding = Encoding.learn(confounds, whole=False)
         matrix = encoding.design(confounds)
         declared = all(column.declared for column in confounds.columns if column.is_text)
-        design = cls(encoding, declared, np.count_nonzero(matrix, axis=0))
-        return design, matrix[:, design.kept]
+        return cls(encoding, declared, np.count_nonzero(matrix, axis=0))
 
     @property
     def kept(self) -> list[int]:

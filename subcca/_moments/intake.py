@@ -17,7 +17,7 @@ from subcca._views.container import Views
 from subcca._views.inputs import Schema
 from subcca._views.split import Split
 
-_TOO_LARGE = "holds numbers too large to square. Rescale or correct it."
+TOO_LARGE = "holds numbers too large to square. Rescale or correct it."
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Intake:
                 return self._add_tensors(pool, X, extras)
             return self._add_views(pool, *self._read(X), extras)
         except FloatingPointError:
-            raise ValueError(f"X {_TOO_LARGE}") from None
+            raise ValueError(f"X {TOO_LARGE}") from None
 
     def _read(self, X: Any) -> tuple[Views, Schema]:
         if self.schema is None:
@@ -81,7 +81,7 @@ class Intake:
             except FloatingPointError:
                 sizes = [dense(abs(block).max(axis=0)).ravel() for block in batch.views.blocks]
         view = int(np.argmax([own.max() for own in sizes]))
-        raise ValueError(f"{views.layout.column(view, int(sizes[view].argmax()))} {_TOO_LARGE}")
+        raise ValueError(f"{views.layout.column(view, int(sizes[view].argmax()))} {TOO_LARGE}")
 
     def _add_tensors(self, pool: Pool | None, X: Any, extras: Extras) -> Pool:
         from subcca._moments.device import DeviceRows, DeviceViews, to_host

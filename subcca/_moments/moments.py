@@ -15,7 +15,7 @@ from subcca._moments.confounding import Confounding, regress_out
 from subcca._moments.count import Count
 from subcca._moments.decompose import NotFinite, check_size, decompose
 from subcca._moments.factor import EPSILON, Factor, epsilons_of
-from subcca._moments.intake import Intake
+from subcca._moments.intake import TOO_LARGE, Intake
 from subcca._moments.pool import WEIGHTS_OUT_OF_RANGE, Policy, Pool
 from subcca._moments.privacy import exposed_rows, for_sharing
 from subcca._moments.roots import covariance_root, square_root
@@ -243,7 +243,7 @@ def measure(views: Views, epsilons: tuple[float, ...] | None = None) -> tuple[Mo
         culprit = views.layout.column(*error.args)
     if not holes.missing_counts(views).any():
         holes.refuse_holes(views)
-        raise ValueError(f"{culprit} holds numbers too large to square. Rescale or correct it.")
+        raise ValueError(f"{culprit} {TOO_LARGE}")
     views = holes.without_empty_columns(views)
     holes.refuse_holes(views)
     return measure(views[~holes.blank_rows(views)])

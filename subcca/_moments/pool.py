@@ -54,7 +54,7 @@ class Pool:
     @classmethod
     def holding(cls, batch: Batch, schema: Schema) -> "Pool":
         n = len(batch.views)
-        design = Design.of(batch.confounds)[0] if batch.confounds is not None and n else None
+        design = Design.of(batch.confounds) if batch.confounds is not None and n else None
         count, weighted = Count.of(n, batch.weights), batch.weights is not None
         if count.weight > _HEAVIEST or 0 < count.weight < 1e-300:
             raise ValueError(WEIGHTS_OUT_OF_RANGE)
