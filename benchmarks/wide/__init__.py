@@ -1,0 +1,1 @@
+"""Ranks and p-values where columns outnumber rows: python -m benchmarks.wide."""
