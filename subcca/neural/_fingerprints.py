@@ -1,6 +1,7 @@
 """Recognize training rows without keeping them."""
 
 import zlib
+from collections.abc import Container
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,12 +21,15 @@ class Fingerprints:
     hashes: Array
     coverage: float  # the sample's share of the training rows
     chance: float  # how often a new row matches one, as discrete rows will
+    doubles: tuple[int, ...] = ()  # the views that are hashed in double precision
 
     @classmethod
     def of(cls, rows: Rows) -> "Fingerprints":
-        by_view = _hashes_by_view(rows.sample)
+        by_view = _hashes_by_view(rows.sample, ())
+        if doubles := _merged_in_single(rows.sample, by_view):
+            by_view = _hashes_by_view(rows.sample, doubles)
         hashes = np.unique(_combined(by_view))
-        matches = np.isin(_hashes(rows.head), hashes).sum()
+        matches = np.isin(_hashes(rows.head, doubles), hashes).sum()
         coverage = len(rows.sample) / (rows.n_training or len(rows.sample))
         # Discrete rows also repeat, but then one view's row does not fix another's.
         distinct = sorted(len(np.unique(view)) for view in by_view)[-2]
@@ -35,22 +39,31 @@ class Fingerprints:
                 "encoders could memorize them and find correlation in noise. Pass each row once, "
                 "as arrays or a Dataset, and not through a sampler that cycles."
             )
-        return cls(hashes, coverage, (matches + 3 * np.sqrt(matches)) / len(rows.head))
+        return cls(hashes, coverage, (matches + 3 * np.sqrt(matches)) / len(rows.head), doubles)
 
     @property
     def digest(self) -> int:
         return zlib.crc32(self.hashes.tobytes())
 
     def matches(self, views: Views) -> int:
-        return int(np.isin(_hashes(views), self.hashes).sum())
+        return int(np.isin(_hashes(views, self.doubles), self.hashes).sum())
 
     def suspects(self, matches: int, n: int) -> bool:
         """Whether more than about a twentieth of n rows were trained on."""
         return matches > max(n * (1.2 * self.chance + self.coverage / 20), 3)
 
 
-def _hashes(views: Views) -> Array:
-    return _combined(_hashes_by_view(views))
+def _merged_in_single(views: Views, singles: Array) -> tuple[int, ...]:
+    """The views whose rows single precision cannot tell apart, as under a large offset."""
+    counts = np.array([len(np.unique(own)) for own in singles])
+    if counts.min() >= 0.99 * len(views):
+        return ()
+    doubles = _hashes_by_view(views, range(len(counts)))
+    return tuple(i for i, own in enumerate(doubles) if counts[i] < 0.99 * len(np.unique(own)))
+
+
+def _hashes(views: Views, doubles: Container[int]) -> Array:
+    return _combined(_hashes_by_view(views, doubles))
 
 
 def _combined(by_view: Array) -> Array:
@@ -58,13 +71,14 @@ def _combined(by_view: Array) -> Array:
     return (by_view.sum(axis=0) >> np.uint64(32)).astype(np.uint32)
 
 
-def _hashes_by_view(views: Views) -> Array:
-    """Of the rows in single precision, so that their type does not matter."""
+def _hashes_by_view(views: Views, doubles: Container[int]) -> Array:
+    """In single precision where that will do, so that the rows' type does not matter."""
     rng, hashes = np.random.default_rng(0), np.zeros((len(views.blocks), len(views)), np.uint64)
-    for block, own in zip(views.blocks, hashes):
-        keys = rng.integers(2**64, size=block.shape[1], dtype=np.uint64)
+    for i, (block, own) in enumerate(zip(views.blocks, hashes)):
+        dtype, words = (np.float64, 2) if i in doubles else (np.float32, 1)
+        keys = rng.integers(2**64, size=words * block.shape[1], dtype=np.uint64)
         for span in spans(batch_sizes(len(views), block.shape[1])):
             with np.errstate(over="ignore"):
-                bits = np.ascontiguousarray(dense(block[span]), np.float32).view(np.uint32)
+                bits = np.ascontiguousarray(dense(block[span]), dtype).view(np.uint32)
             own[span] = bits.astype(np.uint64) @ keys
     return hashes

@@ -20,7 +20,7 @@ from torch.utils.data import (
     WeightedRandomSampler,
 )
 
-from subcca import IntersectionFilter, Moments, Views
+from subcca import IntersectionFilter, Moments, Views, load
 from subcca.neural import NeuralGCCA, _feed, _sources
 
 pytestmark = pytest.mark.filterwarnings("ignore:Only . of the")
@@ -250,3 +250,18 @@ def test_a_frozen_module_keeps_its_batch_statistics(rows):
         model.fit(rows, callback=lambda record, encode: len(record))  # only True stops
     assert model.n_iter_ == 45
     torch.testing.assert_close(model.encoders_.stems[0][0].state_dict(), frozen.state_dict())
+
+
+@pytest.mark.parametrize(
+    "change", [lambda x: x + 1e9, lambda x: x * 1e50, lambda x: (x * 1e3).astype(int) + 2**45]
+)
+def test_rows_that_single_precision_merges_are_still_told_apart(rows, unseen, change, tmp_path):
+    train, test = ([*map(change, views)] for views in (rows, unseen.views))
+    quick().fit(train).save(tmp_path / "model")
+    model = load(tmp_path / "model")
+    assert model.score(test) > 0.9
+    assert model.certify(test).held_out
+    with pytest.raises(ValueError, match="trained on some of these rows"):
+        model.certify(train)
+    with pytest.raises(ValueError, match="copies of training rows"):
+        model.fit([np.tile(view, (3, 1)) for view in train])
