@@ -1,6 +1,6 @@
 """Training objectives. Each takes the encoders' outputs on one batch, and sums over pairs of views.
 
-None waits for the device, and none differentiates an SVD or an eigendecomposition, whose
+None waits for a CUDA device, and none differentiates an SVD or an eigendecomposition, whose
 gradients are NaN at ties. MV is "Provable Subspace Identification of Nonlinear Multi-view CCA".
 """
 
@@ -147,13 +147,15 @@ def _stack(outputs: Outputs, pad: bool = False) -> Tensor:
             f"two views, with the same rows{'' if pad else ' and width'}."
         )
     width = max(shape[1] for shape in shapes)
-    return torch.stack([functional.pad(view, (0, width - view.shape[1])) for view in outputs])
+    with torch.autocast("cpu", enabled=False):  # it cannot stack the other 16-bit type
+        return torch.stack([functional.pad(view, (0, width - view.shape[1])) for view in outputs])
 
 
 def _centre(stacked: Tensor) -> tuple[Tensor, Tensor]:
     """Centred float64 columns, and a variance for each that keeps collapsed ones invertible."""
     precision = torch.finfo(stacked.dtype)
-    values = stacked.double()  # autocast leaves float64 alone
+    # MPS has no float64, and float32 cannot hold the ridge. Autocast leaves float64 alone.
+    values = (stacked.cpu() if stacked.is_mps else stacked).double()
     mean = values.mean(dim=1, keepdim=True)
     centred = values - mean
     with torch.no_grad():
@@ -162,7 +164,8 @@ def _centre(stacked: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _like(outputs: Outputs, loss: Tensor) -> Tensor:
-    return loss.to(torch.promote_types(outputs[0].dtype, torch.float32))
+    """The type first, as the device may have no float64."""
+    return loss.to(torch.promote_types(outputs[0].dtype, torch.float32)).to(outputs[0].device)
 
 
 def _scalings(least: float) -> Iterator[float]:

@@ -1,3 +1,4 @@
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -6,6 +7,7 @@ import torch
 
 from subcca import normalized_cross_covariances
 from subcca.neural import barlow_twins_loss, gcca_loss, infonce_loss, wmse_loss
+from tests.neural.ambient import AMBIENT, ambient
 
 LOSSES = [gcca_loss, barlow_twins_loss, wmse_loss, infonce_loss]
 
@@ -106,3 +108,38 @@ def test_a_second_derivative_is_refused(rng):
     outputs = correlated(rng)
     with pytest.raises(RuntimeError, match="no second derivative"):
         torch.autograd.grad(gcca_loss(outputs), outputs, create_graph=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("name", AMBIENT)
+def test_losses_ignore_the_callers_settings(rng, name, dtype):
+    outputs = [view.detach().to(dtype) for view in correlated(rng)]
+    losses = [*LOSSES, partial(wmse_loss, normalize=True), partial(infonce_loss, normalize=True)]
+    with ambient(name):
+        found = [loss(outputs) for loss in losses]
+    torch.testing.assert_close(found, [loss(outputs) for loss in losses], rtol=0, atol=0)
+
+
+class OnMps(torch.Tensor):
+    """Stands in for a tensor on MPS, in that no result may be float64 until it has left."""
+
+    is_mps = True
+
+    def cpu(self):
+        return self.as_subclass(torch.Tensor)
+
+    @classmethod
+    def __torch_function__(cls, *call, **options):
+        result = super().__torch_function__(*call, **options)
+        if isinstance(result, cls) and result.cpu().dtype == torch.float64:
+            raise TypeError("Cannot convert a MPS Tensor to float64 dtype.")
+        return result
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_losses_need_no_float64_on_mps(rng, loss):
+    outputs = [view.float() for view in correlated(rng)]
+    found, wanted = loss([view.as_subclass(OnMps) for view in outputs]), loss(outputs)
+    assert found.item() == wanted.item()
+    gradients = [torch.autograd.grad(v.as_subclass(torch.Tensor), outputs) for v in (found, wanted)]
+    torch.testing.assert_close(*gradients)

@@ -6,6 +6,7 @@ from benchmarks.simulate import planted
 from subcca import GCCA
 from subcca._moments import device as on_device
 from tests.checks import assert_same_scores
+from tests.neural.ambient import AMBIENT, ambient
 from tests.routes.feeding import assert_same_fit, sorted_sites
 
 N = 20_000
@@ -92,3 +93,20 @@ def test_bad_tensors_are_refused_by_name(tall, device):
         for call in (GCCA(2).fit, model.transform):
             with pytest.raises(ValueError, match=message):
                 call([*X[:2], last])
+
+
+@pytest.mark.parametrize("name", AMBIENT)
+def test_the_callers_torch_settings_change_nothing(estimator, rng, tall, name):
+    table, sites = np.hstack(tall)[:500], sorted_sites(rng, 500)
+    table[3, 0] = np.nan
+    X, weights = torch.tensor(table).float(), torch.tensor(rng.poisson(2.0, 500))
+    options = {"views": {"a": [2, 0, 1], "b": slice(4, 9)}, "missing": "drop"}
+
+    def run():
+        model = estimator(n_components=1, **options).fit(X, None, weights, sites)
+        stream = estimator(n_components=1, output="consensus", **options).partial_fit(X)
+        return fetched([model.transform(X, sites), stream.transform(X)]), stream.score(X)
+
+    with ambient(name):
+        found = run()
+    np.testing.assert_equal(found, run())
