@@ -21,8 +21,17 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 def reseed(seed: int, stage: int, device: torch.device) -> None:
     """Unlike ``torch.manual_seed``, this leaves other devices alone."""
-    number = int(np.random.default_rng([seed, stage, 1]).integers(2**63))
+    number = _number(seed, stage)
     torch.default_generator.manual_seed(number)
     if device.type == "cuda":
         with torch.cuda.device(device):
             torch.cuda.manual_seed(number)
+
+
+def own_generator(seed: int) -> torch.Generator:
+    """For what need not use the global generators, and so need not wait for them."""
+    return torch.Generator().manual_seed(_number(seed, 0))
+
+
+def _number(seed: int, stage: int) -> int:
+    return int(np.random.default_rng([seed, stage, 1]).integers(2**63))

@@ -1,18 +1,27 @@
 """Where training rows come from: memory, a torch data set, or a sampler without end."""
 
-from collections.abc import Callable, Iterable, Iterator
+import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, count, islice
+from itertools import chain, count, islice, tee
 from typing import Any
 
 import numpy as np
-from torch.utils.data import DataLoader, Dataset, IterableDataset, WeightedRandomSampler
+from torch.utils.data import (
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    WeightedRandomSampler,
+    default_collate,
+)
 
 from subcca._runtime.kernels import Array
 from subcca._views import inputs
 from subcca._views.container import Views, stacked
 from subcca._views.split import Split
 from subcca.neural._arrays import Shape, blank_rows, filled, flattened
+from subcca.neural._collating import checked, collate
+from subcca.neural._randomness import own_generator
 
 Fetch = Callable[[Iterable[Array]], Iterator[Any]]
 
@@ -51,7 +60,7 @@ def split_rows(X: Any, split: Split, holdout: float, fewest: int, seed: int) -> 
     if is_stream(X):
         return _split_stream(_stream(X), split, holdout, fewest, seed)
     if is_data_set(X):
-        places, fetch = _indexed(X)
+        places, fetch = _indexed(X, seed)
         places = np.unique(places)
         _require_rows(len(places), fewest)
         _, schema, shapes = _describe(next(fetch([places[:2]])), split)
@@ -61,7 +70,7 @@ def split_rows(X: Any, split: Split, holdout: float, fewest: int, seed: int) -> 
 
 def in_order(X: Dataset | DataLoader) -> Iterator[Any]:
     """All rows of a data set in batches, unshuffled."""
-    places, fetch = _indexed(X)
+    places, fetch = _indexed(X, 0)
     if not len(places):
         raise ValueError("The data set has no rows. Pass some rows.")
     return fetch(_pieces(places))
@@ -148,8 +157,10 @@ def _split_places(
     return Rows(schema, shapes, stopping, head, sample, len(training), batches, in_memory)
 
 
-def _indexed(X: Dataset | DataLoader) -> tuple[Array, Fetch]:
+def _indexed(X: Dataset | DataLoader, seed: int) -> tuple[Array, Fetch]:
     """The indices that a data set or its loader covers, and a way to load any batches of them."""
+    # Loaders and samplers would draw from the global generator, which another thread's fit may use.
+    generator = own_generator(seed)
     if isinstance(X, DataLoader):
         # Its sampler may leave test rows out, so those must not be trained on.
         chosen = getattr(X.batch_sampler, "sampler", None) or chain(*X.batch_sampler or ())
@@ -158,23 +169,51 @@ def _indexed(X: Dataset | DataLoader) -> tuple[Array, Fetch]:
                 "The loader's sampler weights or repeats rows, and every row must count once. "
                 "Pass the Dataset, or a Subset of it."
             )
+        if hasattr(chosen, "generator"):
+            chosen = copy.copy(chosen)
+            chosen.generator = generator
         places, data = np.fromiter(chosen, dtype=int), X.dataset
         if not isinstance(chosen, list | tuple | range | np.ndarray):
             places.sort()
-        kept = ("collate_fn", "num_workers", "worker_init_fn", "multiprocessing_context")
-        options = {name: getattr(X, name) for name in kept}
+        options = _options(X)
     else:
         places, data, options = np.arange(len(X)), X, {}  # type: ignore[arg-type]
 
     def fetch(batches: Iterable[Array]) -> Iterator[Any]:
-        return iter(DataLoader(data, batch_sampler=(b.tolist() for b in batches), **options))
+        wanted, rows = tee(batch.tolist() for batch in batches)
+        loader = DataLoader(data, batch_sampler=wanted, generator=generator, **options)
+        return _loaded(loader, rows)
 
     return places, fetch
 
 
+def _options(loader: DataLoader) -> dict[str, Any]:
+    kept = ("collate_fn", "num_workers", "worker_init_fn", "multiprocessing_context")
+    return {name: getattr(loader, name) for name in kept}
+
+
+def _loaded(loader: DataLoader, rows: Iterable[Sequence[int]]) -> Iterator[Any]:
+    """A ``collate_fn`` of the user's may pad or drop what it likes."""
+    if loader.collate_fn is not default_collate:
+        return iter(loader)
+    loader.collate_fn = collate
+    return checked(loader, rows)
+
+
 def _stream(X: Any) -> Iterator[Any]:
     if isinstance(X, IterableDataset):
-        return iter(DataLoader(X, batch_size=_READ_ROWS))
+        X = DataLoader(X, batch_size=_READ_ROWS)
+    if type(X) is DataLoader and (size := X.batch_size):  # a subclass may have its own __iter__
+        loader = DataLoader(
+            X.dataset,
+            size,
+            drop_last=X.drop_last,
+            generator=X.generator,
+            timeout=X.timeout,
+            prefetch_factor=X.prefetch_factor,
+            **_options(X),
+        )
+        return _loaded(loader, (range(start, start + size) for start in count(0, size)))
     return (X(8 * _READ_ROWS) for _ in count()) if callable(X) else iter(X)
 
 
