@@ -7,12 +7,15 @@ from typing import Any
 
 import torch
 
+from subcca.neural._defaults import torch_defaults
+
 _FORMAT = "subcca.neural checkpoint 1"
 
 
 class Checkpoint:
     """``state`` is what an earlier run left. Without a path, nothing is read or written."""
 
+    @torch_defaults()
     def __init__(self, path: str | os.PathLike | None) -> None:
         self.path = None if path is None else Path(path)
         self.state: dict[str, Any] = {}

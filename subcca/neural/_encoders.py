@@ -2,15 +2,22 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import torch
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
 from subcca._views.layout import Layout
 
 Kind: TypeAlias = str | nn.Module
+
+
+def listed(encoder: Any) -> list[Any]:
+    """The entries of the ``encoder`` parameter, which may be one entry, a list or a dict."""
+    if isinstance(encoder, Mapping):
+        return list(encoder.values())
+    return list(encoder) if isinstance(encoder, list | tuple) else [encoder]
 
 
 class Architecture(NamedTuple):
@@ -29,7 +36,12 @@ class Encoders(nn.Module):
     basis: Tensor
 
     def __init__(
-        self, design: Architecture, example: Sequence[Tensor], most_outputs: int, layout: Layout
+        self,
+        design: Architecture,
+        example: Sequence[Tensor],
+        most_outputs: int,
+        layout: Layout,
+        generator: Generator,
     ) -> None:
         super().__init__()
         kinds = copy.deepcopy(design.kinds)  # in one call, so that shared modules stay shared
@@ -37,10 +49,10 @@ class Encoders(nn.Module):
         self.design = design._replace(kinds=names)
         self.built_in = [i for i, kind in enumerate(kinds) if isinstance(kind, str)]
         self.stems = nn.ModuleList(
-            _stem(kind, rows, design.hidden_width, most_outputs, layout.view(i))
+            _stem(kind, rows, design.hidden_width, most_outputs, layout.view(i), generator)
             for i, (kind, rows) in enumerate(zip(kinds, example))
         )
-        self.trunks = _ResidualMLPs(len(self.built_in), design, most_outputs)
+        self.trunks = _ResidualMLPs(len(self.built_in), design, most_outputs, generator)
         self.width = most_outputs
         self.register_buffer("basis", torch.eye(most_outputs).repeat(len(kinds), 1, 1))
 
@@ -79,14 +91,16 @@ class Encoders(nn.Module):
 class _ResidualMLPs(nn.Module):
     """One for each view. Their layers are small, so a batched product is much faster."""
 
-    def __init__(self, count: int, design: Architecture, outputs: int) -> None:
+    def __init__(
+        self, count: int, design: Architecture, outputs: int, generator: Generator
+    ) -> None:
         super().__init__()
         width, depth = design.hidden_width, design.depth
-        self.blocks = nn.ModuleList(_Linears(count, width, width) for _ in range(depth))
+        self.blocks = nn.ModuleList(_Linears(count, width, width, generator) for _ in range(depth))
         self.norms = nn.ModuleList(
             nn.BatchNorm1d(count * width) for _ in range(depth * design.batch_norm)
         )
-        self.last = _Linears(count, width, outputs)
+        self.last = _Linears(count, width, outputs, generator)
 
     def forward(self, hidden: Tensor) -> Tensor:
         for layer, block in enumerate(self.blocks):
@@ -99,43 +113,60 @@ class _ResidualMLPs(nn.Module):
 
 
 class _Linears(nn.Module):
-    def __init__(self, count: int, inputs: int, outputs: int) -> None:
+    def __init__(self, count: int, inputs: int, outputs: int, generator: Generator) -> None:
         super().__init__()
-        size = 1 / math.sqrt(inputs)
-        self.weight = nn.Parameter(torch.empty(count, inputs, outputs).uniform_(-size, size))
-        self.bias = nn.Parameter(torch.empty(count, 1, outputs).uniform_(-size, size))
+        self.weight = _uniform((count, inputs, outputs), inputs, generator)
+        self.bias = _uniform((count, 1, outputs), inputs, generator)
 
     def forward(self, rows: Tensor) -> Tensor:
         return torch.baddbmm(self.bias, rows, self.weight)
 
 
-def _stem(kind: Kind, example: Tensor, hidden: int, outputs: int, view: str) -> nn.Module:
+def _uniform(shape: Sequence[int], inputs: int, generator: Generator) -> nn.Parameter:
+    """torch's usual first weights, but free of the global generator and the default dtype."""
+    size, values = 1 / math.sqrt(inputs), torch.empty(shape, dtype=torch.float32)
+    return nn.Parameter(values.uniform_(-size, size, generator=generator))
+
+
+def _layer(generator: Generator, kind: type[nn.Module], *sizes: int, **options: Any) -> nn.Module:
+    layer: Any = kind(*sizes, **options, device="meta")  # where it draws nothing
+    inputs = math.prod(layer.weight.shape[1:])
+    for name, blank in list(layer.named_parameters()):
+        setattr(layer, name, _uniform(blank.shape, inputs, generator))
+    return layer
+
+
+def _stem(
+    kind: Kind, example: Tensor, hidden: int, outputs: int, view: str, generator: Generator
+) -> nn.Module:
     if isinstance(kind, nn.Module):
-        return nn.Sequential(kind, nn.Linear(_output_width(kind, example, view), outputs))
+        width = _output_width(kind, example, view)
+        return nn.Sequential(kind, _layer(generator, nn.Linear, width, outputs))
     if kind == "mlp":
-        return nn.Linear(example.shape[1], hidden)
-    return _convolutions(*example.shape[1:], hidden=hidden)
+        return _layer(generator, nn.Linear, example.shape[1], hidden)
+    return _convolutions(example.shape[1:], hidden, generator)
 
 
-def _convolutions(*shape: int, hidden: int) -> nn.Module:
+def _convolutions(shape: Sequence[int], hidden: int, generator: Generator) -> nn.Module:
     """Halve the image until it is at most 4 by 4. There is no pooling: position may be a source."""
     (channels, height, width), layers = shape, list[nn.Module]()
     while not layers or max(height, width) > 4:
         more = min(2 * channels, 256) if layers else 16
         layers += [
-            nn.Conv2d(channels, more, 3, stride=2, padding=1, bias=False),
+            _layer(generator, nn.Conv2d, channels, more, 3, stride=2, padding=1, bias=False),
             nn.BatchNorm2d(more),
             nn.SiLU(),
         ]
         channels, height, width = more, (height + 1) // 2, (width + 1) // 2
-    stem = nn.Sequential(*layers, nn.Flatten(), nn.Linear(channels * height * width, hidden))
+    last = _layer(generator, nn.Linear, channels * height * width, hidden)
+    stem = nn.Sequential(*layers, nn.Flatten(), last)
     return stem.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def _output_width(module: nn.Module, example: Tensor, view: str) -> int:
     try:
         with torch.no_grad():
-            found = module.to(example.device).eval()(example)
+            found = module.to(example.device, example.dtype).eval()(example)
     except RuntimeError as error:
         raise ValueError(
             f"The encoder of {view} failed on a float32 batch of shape {tuple(example.shape)}: "

@@ -1,6 +1,5 @@
 """``NeuralGCCA``: encoders trained on one part of the rows, and a linear head on another."""
 
-import copy
 import os
 import warnings
 from collections.abc import Callable, Iterator
@@ -27,10 +26,12 @@ from subcca._views.split import Split
 from subcca.neural import _settings as settings
 from subcca.neural._arrays import blank_rows, flattened, named_like
 from subcca.neural._checkpoint import Checkpoint
+from subcca.neural._defaults import torch_defaults
+from subcca.neural._encoders import listed
 from subcca.neural._fingerprints import Fingerprints
 from subcca.neural._fitting import Features, train
 from subcca.neural._randomness import seeded
-from subcca.neural._saving import saved_state
+from subcca.neural._saving import on_the_cpu, saved_state
 from subcca.neural._sources import in_order, is_data_set, is_stream, split_rows
 
 _FROM_THE_HEAD = (
@@ -161,9 +162,7 @@ class NeuralGCCA(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore[c
         The paper gives no sizes for its networks, so they are the defaults, as are the scaling of
         the inputs, the held-out rows and the head.
         """
-        given = changes.get("encoder")
-        given = list(given.values()) if isinstance(given, dict) else given
-        images = "conv" in (given if isinstance(given, list | tuple) else [given])
+        images = "conv" in listed(changes.get("encoder"))
         recipe: dict[str, Any] = {
             "peel": False,
             "batch_norm": True,
@@ -175,6 +174,12 @@ class NeuralGCCA(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore[c
             "early_stopping": False,
         }
         return cls(n_components, **recipe | changes)
+
+    @property
+    def device_(self) -> torch.device:
+        """Where the encoders are now."""
+        self._require_fitted()
+        return self._features.encoders.basis.device
 
     def fit(self, X: Any, y: Any = None, callback: Callable | None = None) -> Self:
         """Fit on anything that ``GCCA`` takes rows from, a Dataset, a DataLoader or a sampler.
@@ -197,12 +202,13 @@ class NeuralGCCA(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore[c
             checkpoint.require_same(random_state=int(self.random_state))
         head = settings.head(self, seed)
         widths = settings.widths(self, head)
-        with seeded(seed, device), blas_for(0), torch.inference_mode(False), torch.enable_grad():
+        with torch_defaults(), seeded(seed, device), blas_for(0):
             rows = split_rows(X, self.views, self.holdout, widths.first + 2, seed)
             fingerprints = Fingerprints.of(rows)
             checkpoint.require_same(rows=fingerprints.digest if rows.in_memory else rows.n_training)
             trained = train(self, rows, widths, device, seed, checkpoint, callback)
-        head.fit(named_like(trained.features(rows.head), rows.schema.layout))
+            encoded = trained.features(rows.head)
+        head.fit(named_like(encoded, rows.schema.layout))
         for caution in trained.cautions:
             warnings.warn(caution, stacklevel=2)
         fitted = {name: getattr(head, name) for name in _FROM_THE_HEAD if hasattr(head, name)}
@@ -211,7 +217,6 @@ class NeuralGCCA(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore[c
             "_fingerprints": fingerprints,
             "head_": head,
             "encoders_": trained.features.encoders,
-            "device_": device,
             "dominance_ratio_": _dominance_ratio(head.pair_correlations_),
         }
         self._set_fitted(rows.schema, fitted | trained.attributes)
@@ -233,7 +238,8 @@ class NeuralGCCA(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore[c
         A Dataset or DataLoader gives the form of its items. A loader's shuffling is ignored.
         """
         self._require_fitted()
-        form = next(self._flat_batches(X))
+        with torch_defaults():
+            form = next(self._flat_batches(X))
         views = self._read(X)
         return self._in_form_of(form, views, self._project(views))
 
@@ -245,9 +251,10 @@ class NeuralGCCA(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore[c
         """
         self._require_fitted()
         matches = n = 0
-        for batch in self._batches(X):
-            inputs.require_all(batch, "Error bars need every view.")
-            matches, n = matches + self._fingerprints.matches(batch), n + len(batch)
+        with torch_defaults():
+            for batch in self._batches(X):
+                inputs.require_all(batch, "Error bars need every view.")
+                matches, n = matches + self._fingerprints.matches(batch), n + len(batch)
         if self._fingerprints.suspects(matches, n):
             raise ValueError(
                 "The encoders were trained on some of these rows, which would flatter them. "
@@ -263,20 +270,13 @@ class NeuralGCCA(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore[c
         return saved_state(super()._saved_state())
 
     def __getstate__(self) -> dict[str, Any]:
-        """With the encoders on the CPU, so that a pickle opens on any machine."""
-        state = dict(super().__getstate__())
-        if "device_" in state and state["device_"].type != "cpu":
-            encoders = copy.deepcopy(state["encoders_"]).cpu()
-            state["_features"] = replace(self._features, encoders=encoders)
-            state.update(encoders_=encoders, device_=torch.device("cpu"))
-        return state
+        """With every module on the CPU, so that a pickle opens on any machine."""
+        return on_the_cpu(dict(super().__getstate__()))
 
     def _flat_batches(self, X: Any) -> Iterator[Any]:
         _refuse_sampler(X)
         layout, shapes = self._schema.layout, self._features.shapes
-        with seeded(0, torch.device("cpu")):  # a loader draws a seed, even if it does not shuffle
-            batches = in_order(X) if is_data_set(X) else [X]
-        for batch in batches:
+        for batch in in_order(X) if is_data_set(X) else [X]:
             flat, given = flattened(batch)
             for name, shape in given.items():
                 fitted = dict(zip(layout.names, shapes)) | dict(enumerate(shapes))
@@ -290,6 +290,7 @@ class NeuralGCCA(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore[c
     def _batches(self, X: Any) -> Iterator[Views]:
         return map(super()._read, self._flat_batches(X))
 
+    @torch_defaults()
     def _read(self, X: Any) -> Views:
         """The encoded rows."""
         self._require_fitted()

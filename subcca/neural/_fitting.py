@@ -17,10 +17,11 @@ from subcca._views.layout import Layout
 from subcca.neural import _settings as settings
 from subcca.neural._arrays import Shape, flattened
 from subcca.neural._checkpoint import Checkpoint
+from subcca.neural._defaults import torch_defaults
 from subcca.neural._encoders import Encoders, Kind
 from subcca.neural._feed import Feed
 from subcca.neural._peeling import peel
-from subcca.neural._randomness import reseed
+from subcca.neural._randomness import own_generator, reseed
 from subcca.neural._scaling import Scaler
 from subcca.neural._sources import Rows
 from subcca.neural._training import JUDGED_MODES, Trainer
@@ -71,10 +72,11 @@ def train(
     reseed(seed, 0, device)  # reading a data set has drawn numbers, and reading arrays has not
     example = feed.scaled(rows.sample[:2], torch.empty(0, dtype=torch.float32, device=device))
     design = settings.architecture(model, kinds, layout, widths.most)
-    encoders = Encoders(design, example, widths.most, layout).to(device, torch.float32)
-    trainer = Trainer(encoders, recipe, feed, rows)
+    encoders = Encoders(design, example, widths.most, layout, own_generator(seed))
+    trainer = Trainer(encoders.to(device, torch.float32), recipe, feed, rows)
 
     def report(record: dict[str, float], encode: Callable[[Views], torch.Tensor]) -> Any:
+        @torch_defaults()
         def encode_any(X: Any) -> list[Any]:
             return list(encode(rows.schema.read(flattened(X)[0], "NeuralGCCA")).numpy())
 

@@ -77,7 +77,7 @@ def _peel_view(own: Tensor, others: Tensor, to_white: Tensor, n_modes: int) -> l
     others = others.transpose(0, 1).flatten(1)
     noise = (math.sqrt(width) + 3) / math.sqrt(n)
     whole, everything = own.T @ others / n, torch.cat([own, others], dim=1)
-    accepted, left = own.new_zeros(width, 0), torch.eye(width, dtype=own.dtype)
+    accepted, left = own.new_zeros(width, 0), torch.eye(width, dtype=own.dtype, device=own.device)
     for _ in range(width):
         cross = whole
         degrees, _ = _nonlinear_modes(np.array([c.correlations for c in found]), n_modes)
@@ -96,9 +96,10 @@ def _peel_view(own: Tensor, others: Tensor, to_white: Tensor, n_modes: int) -> l
 def _onto_modes(scores: Tensor, degrees: Array, columns: Tensor) -> Tensor:
     """Covariances with the modes, made orthonormal after the constant and the scores."""
     n, linear = len(scores), scores.shape[1] + 1
-    modes = _evaluate(scores[None].float(), _Factors.of(degrees[None]))[0]
+    modes = _evaluate(scores[None].float(), _Factors.of(degrees[None], scores.device))[0]
     terms = torch.cat([scores.new_ones(1, n), scores.T, modes])
-    root = torch.linalg.cholesky(terms @ terms.T / n + 1e-9 * torch.eye(len(terms)))
+    ridge = 1e-9 * torch.eye(len(terms), dtype=torch.float32, device=terms.device)
+    root = torch.linalg.cholesky(terms @ terms.T / n + ridge)
     return torch.linalg.solve_triangular(root, terms @ columns / n, upper=False)[linear:]
 
 
@@ -119,7 +120,7 @@ class _Factors(NamedTuple):
     degrees: Tensor
 
     @classmethod
-    def of(cls, degrees: Array, device: torch.device | None = None) -> "_Factors":
+    def of(cls, degrees: Array, device: torch.device) -> "_Factors":
         most = np.count_nonzero(degrees, axis=2).max(initial=1)
         components = np.argsort(degrees == 0, axis=2, stable=True)[:, :, :most]
         powers = np.take_along_axis(degrees, components, axis=2).astype(np.float32)

@@ -1,5 +1,7 @@
 """A neural model as plain values, and its networks built again from them."""
 
+import copy
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -8,11 +10,12 @@ from torch import Tensor, nn
 
 from subcca._views.container import Views
 from subcca.neural import _settings as settings
-from subcca.neural._encoders import Architecture, Encoders
+from subcca.neural._defaults import torch_defaults
+from subcca.neural._encoders import Architecture, Encoders, listed
 from subcca.neural._feed import Feed
 from subcca.neural._fingerprints import Fingerprints
 from subcca.neural._fitting import Features
-from subcca.neural._randomness import seeded
+from subcca.neural._randomness import own_generator, seeded
 from subcca.neural._scaling import Scaler
 
 _OWN = "(your own, which a file cannot hold)"
@@ -21,7 +24,6 @@ _CPU = torch.device("cpu")
 
 def saved_state(state: dict[str, Any]) -> dict[str, Any]:
     features, encoders = state.pop("_features"), state.pop("encoders_")
-    del state["device_"]
     weights = {
         name: value.numpy(force=True) if isinstance(value, Tensor) else value
         for name, value in encoders.state_dict().items()
@@ -42,10 +44,30 @@ def saved_state(state: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def on_the_cpu(state: dict[str, Any]) -> dict[str, Any]:
+    """A model's attributes, with copies in place of any modules that are on another device."""
+    if all(tensor.is_cpu for tensor in _tensors(_modules(state))):
+        return state
+    names = state.keys() & {"encoder", "encoders_", "_features"}
+    moved = copy.deepcopy({name: state[name] for name in names})  # together, to keep what is shared
+    _modules(moved).cpu()
+    return state | moved
+
+
+def _modules(state: dict[str, Any]) -> nn.Module:
+    found = (*listed(state["encoder"]), state.get("encoders_"))
+    return nn.ModuleList(module for module in found if isinstance(module, nn.Module))
+
+
+def _tensors(module: nn.Module) -> list[Tensor]:
+    return [*module.parameters(), *module.buffers()]
+
+
+@torch_defaults()
 def restore(model: Any, state: dict[str, Any], encoder: Any) -> Any:
     """Fill a blank model."""
     networks = state.pop("_networks")
-    vars(model).update(state, _fingerprints=Fingerprints(**state["_fingerprints"]), device_=_CPU)
+    vars(model).update(state, _fingerprints=Fingerprints(**state["_fingerprints"]))
     design, layout = Architecture(**networks["design"]), model._schema.layout
     if None in design.kinds:
         if encoder is None:
@@ -61,8 +83,10 @@ def restore(model: Any, state: dict[str, Any], encoder: Any) -> Any:
         for name, value in networks["weights"].items()
     }
     example = feed.scaled(Views([np.zeros((2, p)) for p in layout.widths]), torch.empty(0).float())
-    with seeded(0, _CPU):
-        encoders = Encoders(design, example, weights["basis"].shape[1], layout)
+    # Only a lazy module draws from the global generator, and so must wait for any fit.
+    draws = any(map(nn.parameter.is_lazy, _tensors(_modules(vars(model)))))
+    with seeded(0, _CPU) if draws else nullcontext():
+        encoders = Encoders(design, example, weights["basis"].shape[1], layout, own_generator(0))
     _fill(encoders.to(_CPU, weights["basis"].dtype), weights)
     model._features = Features(feed, encoders, networks["counts"], networks["shapes"])
     model.encoders_ = encoders
