@@ -4,12 +4,15 @@ import math
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from concurrent.futures import Future, wait
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
+from queue import SimpleQueue
 from typing import TypeVar
 
-from threadpoolctl import LibController, ThreadpoolController
+from joblib import cpu_count
+
+from subcca._runtime.limits import blas_limits, serial_blas
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -19,57 +22,60 @@ THREADED_BLAS_WIDTH = 3000
 _OPERATIONS_PER_THREAD = 2e7
 
 
-@cache
-def _pools() -> list[LibController]:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
-
-
-@cache
-def _workers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="subcca")
-
-
-class _SerialBlas:
-    """Holds BLAS to one thread. The limit is process-wide, so concurrent fits share it."""
+class _Helpers:
+    """Threads that wait for jobs. ``ThreadPoolExecutor`` takes none once the main thread ends."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
-        self._before: list[int] = []
+        self.reset()
 
-    def allowed_threads(self) -> int:
-        with self._lock:
-            counts = self._before if self._holders else [p.get_num_threads() for p in _pools()]
-        return min(counts, default=1)
+    def reset(self) -> None:
+        self._jobs: SimpleQueue[tuple[Future[None], Callable[[], None]]] = SimpleQueue()
+        self._idle, self._started = threading.Semaphore(0), 0
 
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._holders:
-                self._before = [pool.get_num_threads() for pool in _pools()]
-                for pool in _pools():
-                    pool.set_num_threads(1)
-            self._holders += 1
+    def submit(self, job: Callable[[], None]) -> Future[None]:
+        """The job may never start: its owner does the work too, and then cancels it."""
+        if not self._idle.acquire(blocking=False) and self._started < (os.cpu_count() or 1):
+            with suppress(RuntimeError):  # the system allows no more threads, or Python is exiting
+                threading.Thread(target=self._serve, name="subcca", daemon=True).start()
+                self._started += 1
+        future: Future[None] = Future()
+        if self._started:
+            self._jobs.put((future, job))
+        return future
 
-    def __exit__(self, *error: object) -> None:
-        with self._lock:
-            self._holders -= 1
-            if not self._holders:
-                for pool, count in zip(_pools(), self._before):
-                    pool.set_num_threads(count)
+    def _serve(self) -> None:
+        while True:
+            future, job = self._jobs.get()
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(job())
+                except BaseException as error:
+                    future.set_exception(error)
+            del future, job  # which would keep the caller's arrays
+            self._idle.release()
 
-    def renew_lock(self) -> None:
-        self._lock = threading.Lock()
 
-
-_serial = _SerialBlas()
+_helpers = _Helpers()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_serial.renew_lock)
-    os.register_at_fork(after_in_child=_workers.cache_clear)
+    os.register_at_fork(after_in_child=_helpers.reset)
+# Where limits are per thread, a helper's own are not those that the user set.
+_inherited = threading.local()
 
 
 def allowed_threads() -> int:
     """The threads that the user allows BLAS, which is how many we use in its place."""
-    return _serial.allowed_threads()
+    return getattr(_inherited, "threads", 0) or min(blas_limits(), default=0) or _without_pools()
+
+
+def _without_pools() -> int:
+    """For a BLAS that threadpoolctl cannot see, such as Apple's Accelerate."""
+    asked = (os.environ.get(name, "") for name in ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS"))
+    return next((int(text) for text in asked if text.isdecimal() and int(text)), 0) or _cores()
+
+
+@cache
+def _cores() -> int:
+    return int(cpu_count())  # which minds affinity and a container's quota
 
 
 def blas_for(width: int) -> AbstractContextManager[None]:
@@ -78,7 +84,7 @@ def blas_for(width: int) -> AbstractContextManager[None]:
     NumPy and SciPy each carry a pool, and one pool's idle threads spin while the other works.
     On middling matrices that costs more than threads gain.
     """
-    return _serial if width <= THREADED_BLAS_WIDTH else nullcontext()
+    return serial_blas() if width <= THREADED_BLAS_WIDTH else nullcontext()
 
 
 def blas_for_rows(n: int, widths: Sequence[int]) -> AbstractContextManager[None]:
@@ -107,12 +113,19 @@ def in_threads(
         for at in queue:
             results[at] = work(tasks[at])
 
-    with _serial:
-        helpers = [_workers().submit(drain) for _ in range(min(len(tasks), threads) - 1)]
+    def assist() -> None:
+        _inherited.threads = allowed
+        with serial_blas():
+            drain()
+
+    allowed = allowed_threads()
+    with serial_blas():
+        helpers = [_helpers.submit(assist) for _ in range(min(len(tasks), threads) - 1)]
         try:
             drain()
         finally:
-            for helper in helpers:
-                if not helper.cancel():
-                    helper.result()
+            started = [helper for helper in helpers if not helper.cancel()]
+            wait(started)
+    for helper in started:
+        helper.result()
     return [results[at] for at in range(len(tasks))]
