@@ -1,6 +1,7 @@
 """Add ``rows.T @ rows`` to an upper triangle, from inside a kernel."""
 
 import ctypes
+import sys
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,15 @@ from subcca._runtime.kernels import Array, kernel
 SYRK = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 10)(
     get_cython_function_address("scipy.linalg.cython_blas", "dsyrk")
 )
+# SciPy's BLAS takes integers of 32 bits or, in an ILP64 build, of 64. With the low bytes first,
+# a pointer to 64 serves for both.
+_INTEGER = np.int64 if sys.byteorder == "little" else np.int32
 
 
 @kernel
 def add_gram(syrk: Any, rows: Array, out: Array, sign: float) -> None:
     """Both arrays are in C order, and ``syrk`` is ``SYRK``."""
-    letters, sizes, factors = np.empty(2, np.uint8), np.empty(2, np.int32), np.ones(2)
+    letters, sizes, factors = np.empty(2, np.uint8), np.empty(2, _INTEGER), np.ones(2)
     letters[0], letters[1], factors[0] = ord("L"), ord("N"), sign
     sizes[1], sizes[0] = rows.shape
     lower, plain, p, k = letters.ctypes, letters[1:].ctypes, sizes.ctypes, sizes[1:].ctypes

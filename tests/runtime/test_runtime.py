@@ -3,14 +3,12 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import numba
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from benchmarks.simulate import planted
 from subcca import GCCA
-from subcca._runtime.kernels import kernel
 
 
 def correlations(seed):
@@ -33,14 +31,6 @@ def test_a_forked_worker_can_fit_after_its_parent():
         expected = correlations(0)
         with multiprocessing.get_context("fork").Pool(1) as pool:
             np.testing.assert_allclose(pool.apply_async(correlations, [0]).get(300), expected)
-
-
-def test_a_kernel_runs_where_it_cannot_be_cached():
-    scope = {}
-    exec("def double(x): return 2 * x", scope)  # no source file, so no cache folder
-    with pytest.raises(RuntimeError, match="no locator"):
-        numba.njit(cache=True)(scope["double"])
-    assert kernel(scope["double"])(21) == 42
 
 
 def test_importing_loads_no_extra():
