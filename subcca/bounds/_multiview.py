@@ -87,7 +87,7 @@ def dominance_ratio(correlations: ArrayLike) -> Values:
     """
     weakest, strongest = _extremes(correlations)
     return np.round(
-        min(weakest / strongest, 1e290 * strongest) / strongest, 14
+        np.minimum(weakest / strongest, 1e290 * strongest) / strongest, 14
     )  # a tie such as (0.7, 0.49) must not pass
 
 

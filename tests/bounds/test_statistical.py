@@ -232,3 +232,19 @@ def test_the_printed_lower_bound_fails_for_the_wider_view(rng):
     measured = mean_loss(rng, population, n, 1, plain_gcca, 100)
     printed = bounds.minimax_lower(n, (100, 100), spectrum, 1)
     assert bounds.minimax_lower(n, widths, spectrum, 1) < measured < printed / 5
+
+
+@pytest.mark.parametrize("shape", [(4,), (1,), (2, 4), (0,)])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        bounds.dominance_ratio,
+        bounds.dominance_gap,
+        lambda t: bounds.intersection(t / 10, 0.5),
+        lambda t: bounds.gaussian_intersection(10**7, (3, 4, 5, 6), t, 0.5),
+    ],
+)
+def test_lists_along_the_last_axis_may_be_stacked(rng, formula, shape):
+    stack = rng.uniform(0.1, 0.9, (*shape, 3))
+    expected = np.reshape([formula(row) for row in stack.reshape(-1, 3)], shape)
+    np.testing.assert_array_equal(formula(stack), expected, strict=True)
