@@ -6,13 +6,23 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from subcca._inference.jacobi import DRAWS, drawn_pvalues, pillai_pvalue, wilks_pvalue
 from subcca._inference.tables import table
 from subcca._inference.tracy_widom import noise_pvalue
-from subcca._moments.moments import moments_of
+from subcca._moments import routes
+from subcca._moments.intake import Intake
+from subcca._moments.moments import Moments
+from subcca._moments.pool import Policy
 from subcca._runtime.arguments import choice, quotient
 from subcca._runtime.kernels import Array
 from subcca._spectral.whitening import plain
+from subcca._study.study import Study
+from subcca._views.cases import Extras
+from subcca._views.inputs import read_for_fit
 from subcca._views.split import Split
+
+# With fewer rows than this beyond p + q, no approximation of a trace or of Roy's root will do.
+_FEW_SPARE_ROWS = 30
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,6 +35,8 @@ class ClassicalTest:
         The p-values are not adjusted: stop at the first that is not significant.
     f, df1, df2 : arrays of that shape
         The F approximation. For Roy's root it is an upper bound, and the p-value is its own.
+    exact : boolean array of that shape
+        Where the rows are too few for an approximation, so that the p-value is from the exact null.
     name : str
     """
 
@@ -35,74 +47,133 @@ class ClassicalTest:
     df1: Array
     df2: Array
     pvalues: Array
+    exact: Array
 
     def __repr__(self) -> str:
         columns = (self.correlations, self.statistics, self.f, self.df1, self.df2, self.pvalues)
+        notes = ["This assumes Gaussian rows."]
+        if steps := self.exact.sum():
+            notes.append(f"The first {steps} p-value(s) are from the exact null, and not from F.")
         return table(
             f"{self.name.title()} test that the correlations from each component on are zero",
             ("component", "correlation", "statistic", "F", "df1", "df2", "p-value"),
             [(j + 1, *(f"{x:.4g}" for x in row)) for j, row in enumerate(zip(*columns))],
-            ["This assumes Gaussian rows."],
+            notes,
         )
 
 
-def classical_test(X: Any, statistic: str = "wilks", *, views: Split = None) -> ClassicalTest:
-    """Test the canonical correlations of two views by an F approximation.
+def classical_test(
+    X: Any, statistic: str = "wilks", *, views: Split = None, confounds: Any = None
+) -> ClassicalTest:
+    """Test the canonical correlations of two views: by F, or by the exact null if rows are few.
 
     On heavy-tailed rows these tests reject far too often: use a model's ``permutation_test``.
 
     Parameters
     ----------
     X : two views in any form that ``fit`` takes, or their ``Moments``
+        Weighted moments count as Kish's effective number of rows, which is conservative.
     statistic : {"wilks", "pillai", "hotelling-lawley", "roy"}, default "wilks"
     views : optional
         How to split X when it is one table.
+    confounds : table, dict of columns or one column, optional
+        Regressed out of both views, as in ``fit``. Each degree of freedom costs a row.
     """
     spelled = statistic.lower().replace("_", "-") if isinstance(statistic, str) else statistic
     name = choice("statistic", spelled, _STATISTICS)
-    moments = moments_of(X, views)
-    n, ranks = moments.n, moments.ranks
+    moments = _read(X, views, Extras(confounds=confounds))
+    n, ranks = moments.effective_n, moments.ranks
     if len(ranks) != 2:
         raise ValueError(f"These tests compare two views, and X has {len(ranks)}. Pass a pair.")
     if 0 in ranks:
         raise ValueError(f"{moments.layout.view(ranks.index(0))} is constant. Pass another view.")
     if n < sum(ranks) + 2:
+        left = "" if n == moments.n else f", worth {n:.4g} after their weights and confounds"
         raise ValueError(
             f"Views of ranks {ranks} need at least {sum(ranks) + 2} rows for this test, and have "
-            f"{n}. Use permutation_test on a model with shrinkage."
+            f"{moments.n}{left}. Use permutation_test on a model with shrinkage."
         )
     correlations = np.linalg.svdvals(plain(moments)[0, 1]).clip(0, 1)
     step = np.arange(len(correlations))
-    p, q = max(ranks) - step, min(ranks) - step
-    values, f, df1, df2 = _STATISTICS[name](correlations**2, n - 1 - sum(ranks), p, q)
+    p, q, spare = max(ranks) - step, min(ranks) - step, n - 1 - sum(ranks)
+    values, f, df1, df2 = _STATISTICS[name](correlations**2, spare, p, q)
     pvalues = special.fdtrc(df1, df2, f)
     if name == "roy":  # the bound is exact where one column is left
         pvalues = np.where(q > 1, noise_pvalue(n - step, p, q, correlations), pvalues)
+    exact = _too_few_rows(name, spare + step, p, q)
+    if exact.any():
+        pvalues[exact] = _exact_pvalues(name, correlations, values, pvalues[exact], spare, p[0])
     return ClassicalTest(
-        name, correlations, values, f, df1.astype(float), df2.astype(float), pvalues
+        name, correlations, values, f, df1.astype(float), df2.astype(float), pvalues, exact
     )
+
+
+def _read(X: Any, split: Split, extras: Extras) -> Moments:
+    if isinstance(X, Moments):
+        if extras.given:
+            raise ValueError(
+                "Moments have no rows to adjust. Pass confounds= to Moments.from_views instead."
+            )
+        return X
+    if routes.needs_pool(X, "error", extras):
+        intake = Intake(split, "error", Policy(holds_rows=False, grouped=False))
+        return Study.of_pool(routes.pooled(X, extras, intake)).moments
+    views = read_for_fit(X, split, confounds_ok=True)[0]
+    return Study.read(views, "error", extras.beside(views)).moments
+
+
+def _too_few_rows(name: str, spare: Array, p: Array, q: Array) -> Array:
+    """Mark the steps, always the first few, at which the approximation misses its level."""
+    # The relative error of Rao's F is of the order of (p q)^(5/2) / spare^4.
+    crowded = spare < 2 * (p * q) ** (5 / 8)
+    if name == "wilks":
+        return crowded & (q > 2)
+    return ((spare < _FEW_SPARE_ROWS) | (crowded & (name == "pillai"))) & (q > 1)
+
+
+def _exact_pvalues(
+    name: str, correlations: Array, values: Array, approximate: Array, spare: float, p: int
+) -> Array:
+    """Those of the first steps, in place of the approximate ones."""
+    q, steps = len(correlations), len(approximate)
+    if name == "wilks":
+        logs = _log_wilks(correlations**2)  # as Lambda itself can underflow
+        return np.array([wilks_pvalue(-logs[j], spare + j, p - j, q - j) for j in range(steps)])
+    step = np.arange(steps)
+    found = approximate.copy()
+    if name == "pillai":  # given a few spare rows, two moments do as well as draws
+        found = pillai_pvalue(values[:steps], spare + step, p - step, q - step)
+    if few := np.count_nonzero(spare + step < _FEW_SPARE_ROWS):
+        drawn = drawn_pvalues(name, values[:few], spare, p, q)
+        # Past the last draw an approximation takes over, unless its tail is far too light.
+        past = (drawn == 1 / (DRAWS + 1)) & (name != "hotelling-lawley")
+        found[:few] = np.where(past, np.minimum(drawn, approximate[:few]), drawn)
+    return found
 
 
 # Each takes the squared correlations, n - 1 - p1 - p2, and the widths p >= q left at each step.
 Approximation = tuple[Array, Array, Array, Array]
 
 
-def _wilks(squares: Array, spare: int, p: Array, q: Array) -> Approximation:
+def _wilks(squares: Array, spare: float, p: Array, q: Array) -> Approximation:
     """Rao's F. Each step also spends a row, so its multiplier stays that of the first."""
-    with np.errstate(divide="ignore"):
-        logs = _tails(np.log1p(-squares))
-    df1 = p * q
+    logs, df1 = _log_wilks(squares), p * q
     t = np.where(q > 1, np.sqrt(np.abs(df1**2 - 4) / np.maximum(p**2 + q**2 - 5, 1)), 1)
     df2 = (spare + (p[0] + q[0] - 1) / 2) * t - df1 / 2 + 1
     return np.exp(logs), np.expm1(-logs / t) * df2 / df1, df1, df2
 
 
-def _pillai(squares: Array, spare: int, p: Array, q: Array) -> Approximation:
+def _log_wilks(squares: Array) -> Array:
+    with np.errstate(divide="ignore"):
+        return _tails(np.log1p(-squares))
+
+
+def _pillai(squares: Array, spare: float, p: Array, q: Array) -> Approximation:
     trace, df1, df2 = _tails(squares), p * q, q * (_error(spare, q))
     return trace, quotient(trace, q - trace) * df2 / df1, df1, df2
 
 
-def _hotelling_lawley(squares: Array, spare: int, p: Array, q: Array) -> Approximation:
+def _hotelling_lawley(squares: Array, spare: float, p: Array, q: Array) -> Approximation:
     """McKeon's (1974) F, which matches two moments; or Pillai's, where those do not exist."""
     trace, df1, error = _tails(quotient(squares, 1 - squares)), p * q, _error(spare, q)
     free = error - q - 1
@@ -112,12 +183,12 @@ def _hotelling_lawley(squares: Array, spare: int, p: Array, q: Array) -> Approxi
     return trace, trace * df2 / (scale * df1), df1, df2
 
 
-def _roy(squares: Array, spare: int, p: Array, q: Array) -> Approximation:
+def _roy(squares: Array, spare: float, p: Array, q: Array) -> Approximation:
     df2 = _error(spare, q)
     return squares, quotient(squares, 1 - squares) * df2 / p, p, df2
 
 
-def _error(spare: int, q: Array) -> Array:
+def _error(spare: float, q: Array) -> Array:
     """The residual degrees of freedom, ``n - 1 - p1``, at each step."""
     return np.full(len(q), spare + q[0])
 
