@@ -52,6 +52,7 @@ class Cases:
     @classmethod
     def read(cls, views: Views, missing: str, extras: Extras) -> "Cases":
         views = holes.without_empty_columns(views)
+        views.confounds = None  # of this copy: the extras have them, and then the design
         used, weights, confounds = usable_rows(views, missing, extras, whole=True)
         families = None if extras.groups is None else read_families(extras.groups, views, used)
         kept = views if len(used) == len(views) else views[used]

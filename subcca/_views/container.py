@@ -30,7 +30,8 @@ class Views:
         For pandas views of different subjects: keep those in every view, or those in any. By
         default they are refused.
     confounds : table, dict of columns or one column, optional
-        As in ``fit``. They then go wherever these rows go, without metadata routing.
+        As in ``fit``. They then go wherever these rows go, without metadata routing. Such
+        ``Views`` refuse to become an array, which would lose them.
 
     Attributes
     ----------
@@ -92,7 +93,10 @@ class Views:
         if isinstance(rows, tuple) and len(rows) == 2 and rows[1] is Ellipsis:
             rows = rows[0]
         if isinstance(rows, tuple | str):
-            raise TypeError("Views is indexed by row position. For one view, use views.blocks[i].")
+            raise TypeError(
+                "Views is indexed by row position. For one view, use views.blocks[i]. "
+                "ColumnTransformer needs one table, with any confounds passed as confounds=."
+            )
         if isinstance(rows, int | np.integer):
             rows = [rows]
         blocks = [None if block is None else take_rows(block, rows) for block in self.blocks]
@@ -103,6 +107,13 @@ class Views:
         return found
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if self.confounds is not None:
+            raise TypeError(
+                "These Views carry confounds, which an array would lose, as in a scikit-learn step "
+                "before the estimator. Leave that step out: the estimator needs no scaling, and "
+                "takes missing='em'. Or give Views no confounds, call sklearn.set_config("
+                "enable_metadata_routing=True), and pass confounds= to the pipeline's methods."
+            )
         if copy is False:
             raise ValueError("Views cannot stand side by side without a copy.")
         return np.asarray(np.hstack([dense(block) for block in self.blocks]), dtype=dtype)

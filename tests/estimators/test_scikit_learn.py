@@ -7,10 +7,11 @@ import pytest
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
-from sklearn.linear_model import LinearRegression
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_val_score
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils import estimator_checks as checks
 
 from subcca import GCCA, IntersectionFilter, Views
@@ -116,3 +117,59 @@ def test_a_list_split_by_view_is_explained(views):
     for given in (views, views[:2]):
         with pytest.raises(ValueError, match=r"by view and not by row.*Views"):
             cross_val_score(GCCA(1), given, cv=len(given), error_score="raise")
+
+
+@pytest.fixture
+def sites(rng, views):
+    """Views whose sites would give two more components, and each row's site."""
+    site = rng.integers(3, size=400)
+    shifted = [view + 9 * rng.normal(size=(3, view.shape[1]))[site] for view in views]
+    return shifted, np.array([*"abc"])[site]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        StandardScaler(),
+        SimpleImputer(),
+        FunctionTransformer(np.arcsinh),
+        FunctionTransformer(validate=True),
+        ColumnTransformer([("all", StandardScaler(), slice(15))]),
+        ColumnTransformer([("all", "passthrough", list(range(15)))]),
+        make_union(StandardScaler()),
+        make_union("passthrough"),
+    ],
+)
+def test_a_step_that_would_lose_the_confounds_is_refused(sites, step):
+    views, site = sites
+    with pytest.raises(TypeError, match="confounds="):
+        make_pipeline(step, GCCA(views=(4, 5, 6))).fit(Views(views, confounds=site))
+
+
+@pytest.mark.parametrize(
+    "step", [StandardScaler(), ColumnTransformer([("all", SimpleImputer(), slice(15))])]
+)
+def test_routing_takes_the_confounds_past_such_a_step(sites, step):
+    views, site = sites
+    X = np.hstack(views) if isinstance(step, ColumnTransformer) else Views(views)
+    wanted = GCCA().fit(views, confounds=site)
+    with config_context(enable_metadata_routing=True):
+        pipeline = make_pipeline(step, GCCA(views=(4, 5, 6))).fit(X, confounds=site)
+        assert pipeline[-1].rank_ == 2
+        scores = pipeline.transform(X, confounds=site)
+    assert_same_scores([scores], [wanted.transform(Views(views), site)])
+
+
+@pytest.mark.parametrize("missing", ["error", "em"])
+def test_carried_confounds_pass_through_every_tool_that_keeps_the_views(sites, missing):
+    views, site = sites
+    if missing == "em":
+        views[0][::7, 1] = np.nan
+    X, model = Views(views, confounds=site), GCCA(2, missing=missing)
+    wanted = clone(model).fit_transform(Views(views), confounds=site)
+    for tool in (make_pipeline(FunctionTransformer(), model), make_union(model)):
+        assert_same_scores([tool.fit_transform(X)], [wanted])
+    search = GridSearchCV(model, {"n_components": [2]}, cv=2).fit(X)
+    assert search.best_score_ == pytest.approx(model.score(X), abs=0.15)
+    classifier = make_pipeline(model, LogisticRegression())
+    assert cross_val_score(classifier, X, wanted[:, 0] > 0, cv=2).min() > 0.9
