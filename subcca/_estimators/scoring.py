@@ -13,7 +13,7 @@ from subcca._moments.intake import Intake
 from subcca._moments.moments import from_pool
 from subcca._moments.pool import Policy
 from subcca._moments.projection import project, side_by_side
-from subcca._moments.scores import of_each_component
+from subcca._moments.scores import of_each_component, require_rows_to_correlate
 from subcca._runtime.kernels import Array
 from subcca._spectral.structure import Structure
 from subcca._study.completion import Completer
@@ -77,7 +77,9 @@ class LinearScores(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore
         if not k:
             return 0.0
         intake = Intake(m, "drop", Policy(grouped=False, holds_rows=False))
-        moments = from_pool(routes.pooled(table, Extras(sample_weight), intake))
+        pool = routes.pooled(table, Extras(sample_weight), intake)
+        require_rows_to_correlate(pool.count.n)
+        moments = from_pool(pool)
         loadings = block_diag(*(factor.loadings() for factor in moments.factors))
         return signed_squares(of_each_component(loadings @ moments.whitened @ loadings.T, m))
 

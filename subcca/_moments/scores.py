@@ -11,8 +11,9 @@ from subcca._moments.projection import side_by_side
 from subcca._moments.scatter import Reader
 from subcca._runtime.kernels import Array
 from subcca._views.blocks import is_tensor
+from subcca._views.cases import carry_weight
 
-_FEW_SCORES = 128
+_FEW_SCORES, _FEWEST_ROWS = 128, 3
 
 
 def consensus(scores: Sequence[Array | None], pair_correlations: Array) -> Array:
@@ -40,7 +41,7 @@ def correlations(
     m, k = len(scores), min(values.shape[1] for values in scores)
     if not k:
         return np.zeros((m, m, 0))
-    if weights is None and centre and m * k <= _FEW_SCORES and len(scores[0]) > 1:
+    if weights is None and centre and m * k <= _FEW_SCORES and len(scores[0]) >= _FEWEST_ROWS:
         table = side_by_side([values[:, :k] for values in scores])
         mean, covariance = Reader([table], [table[0]], [np.ones(m * k)]).mean_and_covariance()
         # Holes, extreme sizes and a first row far from the rest need the careful way.
@@ -57,8 +58,8 @@ def correlations(
         return found
     if (blank := absent.any(axis=0)).any():
         stacked, weights = stacked[:, :, ~blank], None if weights is None else weights[~blank]
-    if (n := stacked.shape[2] if weights is None else np.count_nonzero(weights)) < 2:
-        raise ValueError(f"A correlation needs at least 2 rows, and X has {n}. Pass more rows.")
+    n = stacked.shape[2] if weights is None else np.count_nonzero(carry_weight(weights))
+    require_rows_to_correlate(n)
     stacked /= np.abs(stacked).max(axis=2, keepdims=True) + 1e-300  # squares must not overflow
     mean = np.average(stacked, axis=2, weights=weights, keepdims=True) * centre
     stacked -= mean
@@ -68,6 +69,16 @@ def correlations(
     variance = covariance.diagonal(axis1=1, axis2=2).flatten()
     scale = reciprocal(spread(variance, np.ones(mean.size), mean.ravel())).reshape(mean.shape[:2])
     return (covariance * scale[:, :, None] * scale[:, None, :]).transpose(1, 2, 0)
+
+
+def require_rows_to_correlate(n: int) -> None:
+    if n < _FEWEST_ROWS:
+        raise ValueError(
+            f"A correlation needs at least {_FEWEST_ROWS} rows, as that of two is always 1 or -1, "
+            f"and X has {n} with a weight and numbers in both of two views. Use larger folds, or "
+            "correlate all folds' scores together: cross_val_predict gives them, for a subclass "
+            "whose predict returns self.transform(X)."
+        )
 
 
 def of_each_component(matrix: Array, m: int) -> Array:

@@ -86,8 +86,7 @@ def usable_rows(
     used, weights = np.flatnonzero(~out), None
     if extras.sample_weight is not None:
         weights = read_weights(extras.sample_weight, views, used, whole)
-        largest = weights.max(initial=0)
-        counts = weights > _NEGLIGIBLE * largest
+        largest, counts = weights.max(initial=0), carry_weight(weights)
         used, weights = used[counts], weights[counts]
         if whole and not 1e-100 < largest < 1e100:
             weights = weights / largest / 2  # as they are no counts, they stay fractions
@@ -95,6 +94,11 @@ def usable_rows(
         confounds = confounds if len(used) == len(views) else confounds[used]
         confounds.require_complete(used)
     return used, weights, confounds
+
+
+def carry_weight(weights: Array) -> Array:
+    """Mark the rows that count."""
+    return weights > _NEGLIGIBLE * weights.max(initial=0)
 
 
 def left_out(views: Views, n_used: int) -> int:

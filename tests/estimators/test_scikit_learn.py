@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils import estimator_checks as checks
@@ -173,3 +173,35 @@ def test_carried_confounds_pass_through_every_tool_that_keeps_the_views(sites, m
     assert search.best_score_ == pytest.approx(model.score(X), abs=0.15)
     classifier = make_pipeline(model, LogisticRegression())
     assert cross_val_score(classifier, X, wanted[:, 0] > 0, cv=2).min() > 0.9
+
+
+@pytest.mark.parametrize("form", ["array", "tensor", "dask"])
+@pytest.mark.parametrize("cause", ["length", "blanks", "weights", "tiny weights", "absent view"])
+def test_score_refuses_two_rows_and_takes_three(views, form, cause):
+    convert = np.asarray
+    if form != "array":
+        convert = pytest.importorskip("torch" if form == "tensor" else "dask.array").asarray
+    model = GCCA(1, missing="em").fit(views)
+
+    def score(n):
+        rows, weights = [view[: n if cause == "length" else 8].copy() for view in views], None
+        for view in {"blanks": rows, "absent view": rows[:1]}.get(cause, ()):
+            view[n:] = np.nan
+        if "weights" in cause:
+            weights = np.where(np.arange(8) < n, 1, 1e-30 * ("tiny" in cause))
+        return model.score([convert(view) for view in rows], sample_weight=weights)
+
+    with pytest.raises(ValueError, match=r"X has 2 .* larger folds.*cross_val_predict"):
+        score(2)
+    assert abs(score(3)) < 1
+
+
+def test_cross_val_predict_scores_folds_of_two_rows(sites):
+    class HeldOut(GCCA):
+        def predict(self, X):
+            return self.transform(X)
+
+    X = Views(sites[0][:2], confounds=sites[1])[:60]
+    scores = cross_val_predict(HeldOut(1), X, cv=KFold(30))
+    assert_same_scores([scores[:2]], [GCCA(1).fit(X[2:]).transform(X[:2])])
+    assert np.corrcoef(scores.T)[0, 1] > 0.5
