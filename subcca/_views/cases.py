@@ -12,6 +12,7 @@ from subcca._views.alongside import read_weights
 from subcca._views.confounds import Confounds, Encoding
 from subcca._views.container import Views
 from subcca._views.families import read_families
+from subcca._views.table import require_readable
 
 MISSING = ("error", "drop", "em")
 # A weight this far below the largest is lost in rounding, and counts as 0.
@@ -51,6 +52,7 @@ class Cases:
 
     @classmethod
     def read(cls, views: Views, missing: str, extras: Extras) -> "Cases":
+        require_readable(extras.groups, "groups")
         views = holes.without_empty_columns(views)
         views.confounds = None  # of this copy: the extras have them, and then the design
         used, weights, confounds = usable_rows(views, missing, extras, whole=True)

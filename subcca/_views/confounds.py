@@ -14,7 +14,7 @@ from subcca._views import categories
 from subcca._views.alongside import row_order
 from subcca._views.blocks import dense
 from subcca._views.layout import Labels, locate
-from subcca._views.table import Table, cells_of, is_categorical
+from subcca._views.table import Table, cells_of, is_categorical, require_readable
 
 if TYPE_CHECKING:
     from subcca._views.container import Views
@@ -52,7 +52,8 @@ class Confounds:
             return cls(tuple(given), [part[0] for part in parts])
         if isinstance(given, str):
             raise TypeError(f"{name} must be the values, and not a name; got {given!r}.")
-        plain = isinstance(given, list | tuple)
+        if plain := isinstance(given, list | tuple):
+            require_readable(given, name)
         table = Table.read(np.array(given, dtype=object) if plain else given, name)
         order = row_order(name, table, table.data.shape[0], views)
         if isinstance(table.data, np.ndarray) and table.data.dtype.kind in "fiub":

@@ -12,7 +12,7 @@ from subcca._views.categories import sources
 from subcca._views.container import Views
 from subcca._views.layout import SPLIT_BY_VIEW, Labels, Layout, locate, spans
 from subcca._views.split import Positions, Split, split_columns
-from subcca._views.table import Table
+from subcca._views.table import Table, require_readable
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,10 @@ def is_one_table(X: Any) -> bool:
     """Whether X is one table, such as a nested list of numbers, and not a collection of views."""
     if isinstance(X, list | tuple):
         first = X[0] if X else None
-        return isinstance(first, list | tuple) and (not first or np.ndim(first[0]) == 0)
+        if not isinstance(first, list | tuple):
+            return False
+        require_readable(first, "X")
+        return not first or np.ndim(first[0]) == 0
     return sparse.issparse(X) or not isinstance(X, Views | Mapping)  # a DOK matrix is a dict
 
 

@@ -13,6 +13,8 @@ from subcca._views import categories
 from subcca._views.blocks import Block, is_lazy, is_tensor, take_columns
 from subcca._views.layout import Labels
 
+_ARRAY_PROTOCOLS, _MOST_AXES = ("__array__", "__array_interface__", "__array_struct__"), 8
+
 
 @dataclass(frozen=True)
 class Table:
@@ -184,7 +186,25 @@ def cells_of(series: nw.Series) -> Array:
     return cells
 
 
+def require_readable(data: Any, owner: str) -> None:
+    """Refuse by its type what NumPy would take apart item by item, perhaps without end."""
+    for _ in range(_MOST_AXES):
+        if not isinstance(data, Sequence) or isinstance(data, str | bytes) or not len(data):
+            break
+        data = data[0]  # which sets the depth that NumPy goes to
+    else:
+        raise ValueError(f"{owner} is nested too deeply. Pass a table of rows by columns.")
+    kind = type(data)
+    readable = isinstance(data, Sequence) or any(hasattr(kind, name) for name in _ARRAY_PROTOCOLS)
+    if hasattr(kind, "__len__") and hasattr(kind, "__getitem__") and not readable:
+        raise TypeError(
+            f"{owner} is or holds a {kind.__name__}, not a table. Take the arrays or data frames "
+            "out of it, and pass several views as a list or dict."
+        )
+
+
 def _as_array(data: Any, owner: str) -> Array:
+    require_readable(data, owner)
     if np.ma.isMaskedArray(data):
         return np.ma.filled(data.astype(np.float64), np.nan)
     try:

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from scipy import sparse
 
-from subcca import GCCA
+from subcca import GCCA, Views
 
 
 @pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "infinity")])
@@ -160,3 +160,36 @@ def test_a_repeated_column_is_named_across_types(views):
 def test_what_is_not_a_table(given):
     with pytest.raises(TypeError, match="not a table"):
         GCCA().fit(given)
+
+
+class Container:
+    """Like a MuData, whose every item is another one, so that NumPy never gets to a number."""
+
+    shape = (400, 4)
+
+    def __len__(self):
+        return 400
+
+    def __getitem__(self, key):
+        pytest.fail("It was taken apart.")
+
+
+@pytest.mark.parametrize("nested", [lambda x: x, lambda x: [x] * 400], ids=["bare", "in a list"])
+def test_what_is_no_table_is_refused_by_its_type(views, nested):
+    odd, model = nested(Container()), GCCA(1).fit(views)
+    for owner, call in [
+        ("X|view 0", lambda: GCCA().fit(odd)),
+        ("X|view 0", lambda: GCCA(views=2).fit(odd)),
+        ("X|view 0", lambda: model.transform(odd)),
+        ("X|view 0", lambda: model.inverse_transform(odd)),
+        ("X|view 0", lambda: GCCA().partial_fit([odd, views[1]])),
+        ("view 'rna'", lambda: GCCA().fit({"scan": views[0], "rna": odd})),
+        ("confounds", lambda: GCCA().fit(views, confounds=odd)),
+        ("confounds", lambda: Views(views, confounds={"site": odd})),
+        ("groups", lambda: GCCA().fit(views, groups=odd)),
+        ("groups", lambda: model.certify(views, groups=odd)),
+        ("sample_weight", lambda: GCCA().fit(views, sample_weight=odd)),
+        ("sample_weight", lambda: model.score(views, sample_weight=odd)),
+    ]:
+        with pytest.raises(TypeError, match=f"({owner}) is or holds a Container, not a table"):
+            call()
