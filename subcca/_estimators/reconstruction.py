@@ -13,7 +13,7 @@ from subcca._views import holes, inputs
 from subcca._views.blocks import dense
 from subcca._views.container import Views
 from subcca._views.inputs import Schema
-from subcca._views.layout import Layout
+from subcca._views.layout import Layout, spans
 
 
 class Reconstruction(LinearScores, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -41,7 +41,7 @@ class Reconstruction(LinearScores, auto_wrap_output_keys=None):  # type: ignore[
             ]
         else:
             blocks = self._with_absent_rows(completed, scores)
-        blocks = self._unadjusted(blocks, design)
+        blocks = self._as_observed(blocks, design)
         for i in present:
             given = np.array(dense(views.blocks[i]), dtype=np.float64)
             if blocks[i] is not views.blocks[i]:
@@ -102,7 +102,7 @@ class Reconstruction(LinearScores, auto_wrap_output_keys=None):  # type: ignore[
             blocks.append(
                 None if own is None else self.means_[i] + own @ structure.to_columns(i, mixture)
             )
-        blocks = self._unadjusted(blocks, self._design(confounds, views))
+        blocks = self._as_observed(blocks, self._design(confounds, views))
         return self._columns_like(X, blocks, views.index)
 
     def _read_scores(self, X: Any) -> Views:
@@ -112,10 +112,18 @@ class Reconstruction(LinearScores, auto_wrap_output_keys=None):  # type: ignore[
             raise ValueError(f"{layout.view(of_scores.widths.index(0))} has rank 0, and no scores.")
         return Schema.side_by_side(of_scores).read(X, type(self).__name__)
 
-    def _unadjusted(self, blocks: list[Any], design: Array | None) -> list[Any]:
-        if self._adjustment is None or design is None:
+    def _as_observed(self, blocks: list[Any], design: Array | None) -> list[Any]:
+        """With the confounds' effects, and with NaN in each column that the fit never saw."""
+        if self._adjustment is not None and design is not None:
+            blocks = self._adjustment.shifted(blocks, design, 1)
+        if not self._structure.empty:
             return blocks
-        return self._adjustment.shifted(blocks, design, 1)
+        widths = self._schema.layout.widths
+        empty = np.isin(np.arange(sum(widths)), self._structure.empty)
+        return [
+            None if block is None else np.where(empty[span], np.nan, dense(block))
+            for block, span in zip(blocks, spans(widths))
+        ]
 
     def _columns_like(self, X: Any, blocks: list[Any], index: Any) -> Any:
         layout = self._schema.layout

@@ -22,6 +22,7 @@ class Structure:
     columns: list[Array]  # the correlations of each view's columns with all scores
     scores: Array  # their covariance
     counts: list[int]
+    empty: tuple[int, ...] = ()  # the columns, counted through all views, that had no number
 
     @classmethod
     def of(cls, moments: Moments, units: Sequence[Array]) -> "Structure":
@@ -32,6 +33,7 @@ class Structure:
             [factor.loadings(image[span]) for factor, span in zip(moments.factors, places)],
             np.concatenate([unit.T @ image[span] for span, unit in zip(places, units)]),
             [unit.shape[1] for unit in units],
+            moments.layout.empty,
         )
 
     def pick(self, views: Sequence[int]) -> Array:

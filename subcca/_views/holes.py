@@ -1,5 +1,7 @@
 """Cells without a finite number: blank rows, empty columns, and the holes between them."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
@@ -67,7 +69,7 @@ _HOLES = (
 
 def without_empty_columns(views: Views) -> Views:
     """Make constant each column that has no number at all, so that it gets no weight."""
-    blocks = list(views.blocks)
+    blocks, found = list(views.blocks), []
     for i, block in enumerate(blocks):
         if sparse.issparse(block) or not (len(block) and np.isnan(block[:16]).all(axis=0).any()):
             continue
@@ -76,7 +78,11 @@ def without_empty_columns(views: Views) -> Views:
             raise ValueError(f"{views.layout.view(i)} has no rows with numbers. Leave it out.")
         if empty.any():
             blocks[i] = np.where(empty & ~gone.all(axis=1)[:, None], 0, block)
-    return views.with_blocks(blocks)
+            found += (sum(views.layout.widths[:i]) + np.flatnonzero(empty)).tolist()
+    views = views.with_blocks(blocks)
+    if found:
+        views.layout = replace(views.layout, empty=(*views.layout.empty, *found))
+    return views
 
 
 def has_empty_column(block: Block) -> bool:

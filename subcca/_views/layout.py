@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
@@ -23,6 +23,8 @@ class Layout:
     widths: tuple[int, ...]
     columns: tuple[Labels | None, ...]
     named: bool
+    # The columns, counted through all views, that had no number and were made constant.
+    empty: tuple[int, ...] = field(default=(), compare=False)
 
     def shares_names(self, given: "Layout") -> bool:
         """Whether the given views are to be matched with ours by name, and not by position."""

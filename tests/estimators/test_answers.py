@@ -8,7 +8,7 @@ from sklearn.metrics import r2_score
 
 from benchmarks import messy, real_data
 from benchmarks.simulate import planted
-from subcca import GCCA, IntersectionFilter, Moments, Views
+from subcca import GCCA, IntersectionFilter, Moments, Views, load
 from tests.checks import assert_rate_at_least, assert_same_scores
 
 
@@ -54,6 +54,42 @@ def test_impute_fills_only_the_holes_and_keeps_the_tables_form(frames):
     wanted = model.impute({"gene": frames["gene"], "lipid": frames["lipid"]})["scan"]
     np.testing.assert_allclose(filled.loc["s1", list(wanted)], wanted.loc["s1"])
     assert list(model.inverse_transform(model.transform(table))) == list(table)
+
+
+@pytest.mark.parametrize(
+    ("missing", "extra"),
+    [
+        ("error", None),
+        ("error", "confounds"),
+        ("drop", None),
+        ("em", None),
+        ("em", "confounds"),
+        ("em", "sample_weight"),
+    ],
+)
+def test_a_column_that_was_never_observed_stays_empty(rng, views, tmp_path, missing, extra):
+    views[1][:, :3] = [0, 7, np.nan]
+    extras = {extra: rng.random(400)} if extra else {}
+    if missing != "error":
+        views[0][::9, 0] = np.nan
+    if extra == "sample_weight":
+        views[1][0, 2], extras[extra][0] = 5, 0  # its only number does not count
+    fitted = GCCA(1, missing=missing).fit(views, **extras)
+    fitted.save(tmp_path / "model")
+    views[1][0, 2], confounds = np.nan, extras.get("confounds")
+    for model in (fitted, load(tmp_path / "model")):
+        scores = model.transform(views, confounds)
+        assert_same_scores(model.transform(model.impute(views, confounds), confounds), scores)
+        for found in (
+            model.impute(views, confounds),
+            model.impute([views[0], None, None], confounds),
+            model.inverse_transform(scores, confounds),
+        ):
+            np.testing.assert_allclose(found[1][:, :3], views[1][:, :3], atol=1e-12)
+            assert np.isnan(np.hstack(found)).sum() == 400
+            assert np.isfinite(np.hstack(model.transform(found, confounds))).all()
+    views[1][0, 2] = 3
+    assert fitted.impute(views, confounds)[1][0, 2] == 3
 
 
 @pytest.mark.parametrize("shrinkage", [0, 0.5])
