@@ -46,6 +46,14 @@ def sources(labels: Iterable[Hashable]) -> list[Hashable]:
     return found
 
 
+def levels_by_column(labels: Iterable[Hashable]) -> dict[str, dict[str, Level]]:
+    found: dict[str, dict[str, Level]] = {}
+    for label in labels:
+        if isinstance(label, Level):
+            found.setdefault(fold(label.column), {})[label.value] = label
+    return found
+
+
 def spellings(cells: Iterable[Any]) -> Array:
     """Labels as text, without outer spaces or a ".0"; "" where one is missing."""
     cells = list(cells)
@@ -106,12 +114,30 @@ def indicators(labels: Array, levels: Sequence[str]) -> Array:
     return np.where(labels[:, None] == "", np.nan, labels[:, None] == np.array(levels, dtype=str))
 
 
+def levels_of(labels: Array) -> list[str]:
+    return np.setdiff1d(labels, [""]).tolist()
+
+
+def expanded(column: Hashable, labels: Array) -> tuple[Array, tuple[Level, ...]]:
+    """A column of labels as indicators, and their names."""
+    levels = levels_of(labels)
+    return indicators(labels, levels), tuple(Level(column, level) for level in levels)
+
+
+def numbers_of(levels: Iterable[str]) -> Array | None:
+    """What these levels spell, if all are numbers or booleans."""
+    texts = [{"False": "0", "True": "1"}.get(level, level) for level in levels]
+    return np.array([*map(float, texts)]) if all(map(reads_as_number, texts)) else None
+
+
 def misread_number(texts: Sequence[str], codes_ok: bool) -> str | None:
     """An example, if these distinct texts are mostly measurements."""
     numbers = [text for text in texts if reads_as_number(text.replace(",", "."))]
     if 2 * len(numbers) <= len(texts):
         return None
-    if all(map(str.isdecimal, numbers)) and (codes_ok or len(numbers) <= _MOST_CODES):
+    if codes_ok and all(text.removeprefix("-").isdecimal() for text in numbers):
+        return None
+    if all(map(str.isdecimal, numbers)) and len(numbers) <= _MOST_CODES:
         return None
     return next((text for text in texts if not reads_as_number(text)), numbers[0])
 
@@ -124,8 +150,12 @@ def reads_as_number(text: str | bytes) -> bool:
     return True
 
 
+def too_many(levels: Sequence[str], n_rows: int) -> bool:
+    return len(levels) > MOST_LEVELS or 100 < n_rows == len(levels)
+
+
 def check_levels(levels: Sequence[str], n_rows: int, where: str) -> None:
-    if len(levels) > MOST_LEVELS or 100 < n_rows == len(levels):
+    if too_many(levels, n_rows):
         raise ValueError(
             f"{where} has {len(levels)} levels, such as {levels[0]!r}. A category may have at "
             f"most {MOST_LEVELS}, and not one for each row. If it is an id, make it the index."

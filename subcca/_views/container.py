@@ -1,6 +1,7 @@
 """``Views``: the checked form that every input takes."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from scipy import sparse
 from subcca._runtime.arguments import choice
 from subcca._runtime.kernels import Array
 from subcca._views.blocks import Block, dense, take_columns, take_rows
-from subcca._views.categories import Level, as_fitted
+from subcca._views.categories import as_fitted, levels_by_column
+from subcca._views.codes import typed_as
 from subcca._views.confounds import Confounds
 from subcca._views.layout import SPLIT_BY_VIEW, Labels, Layout, fold, locate, some
 from subcca._views.rows import align_rows
@@ -127,10 +129,24 @@ class Views:
             return self
         blocks = [
             None if i is None else self._arranged_block(i, layout, view)
-            for view, i in enumerate(self._view_order(layout))
+            for view, i in enumerate(self.view_order(layout))
         ]
         found = self.with_blocks(blocks)
         found.layout = layout
+        return found
+
+    def typed_as(self, layout: Layout) -> "Views":
+        """With each column of codes as ``layout`` has it: as numbers, or as labels."""
+        ours = self.layout
+        if ours == layout or not any(ours.columns):
+            return self
+        blocks, widths, columns = list(self.blocks), list(ours.widths), list(ours.columns)
+        for view, i in enumerate(self.view_order(layout)):
+            if i is not None and (present := columns[i]):
+                blocks[i], columns[i] = typed_as(blocks[i], present, layout, view)
+                widths[i] = blocks[i].shape[1]
+        found = self.with_blocks(blocks)
+        found.layout = replace(ours, widths=tuple(widths), columns=tuple(columns))
         return found
 
     def in_order_of(self, layout: Layout) -> "Views":
@@ -151,7 +167,8 @@ class Views:
         found.__dict__ = vars(self) | {"blocks": blocks}
         return found
 
-    def _view_order(self, layout: Layout) -> list[int | None]:
+    def view_order(self, layout: Layout) -> list[int | None]:
+        """Which of ours each view of ``layout`` is."""
         if layout.shares_names(self.layout):
             places = locate(self.layout.names, layout.names, "The model", "view")
             return [places.index(i) if i in places else None for i in range(len(layout.names))]
@@ -224,11 +241,3 @@ def _with_levels(block: Block, present: Labels, wanted: Labels, view: str) -> tu
         return block, present
     labels, likes = zip(*absent)
     return np.hstack([block, 0 * block[:, list(likes)]]), present + labels
-
-
-def levels_by_column(labels: Labels) -> dict[str, dict[str, Level]]:
-    found: dict[str, dict[str, Level]] = {}
-    for label in labels:
-        if isinstance(label, Level):
-            found.setdefault(fold(label.column), {})[label.value] = label
-    return found

@@ -48,23 +48,27 @@ class Schema:
     def cut(self, X: Any, model: str, extra_ok: bool = True) -> Views:
         """New rows as views, whose columns may be in any order."""
         if not is_one_table(X):
-            return Views(X)
+            return Views(X).typed_as(self.layout)
         table = Table.read(X, "X", vector_ok=False)
-        positions = self.positions
+        views = _cut(table, self.positions_in(table, model, extra_ok), self.layout.named)
+        return views.typed_as(self.layout)
+
+    def positions_in(self, table: Table, model: str, extra_ok: bool = True) -> Positions:
+        """Where each view's columns are in a new table."""
         by_name = self.columns and (extra_ok or table.width <= self.width)
         if by_name and table.columns and table.columns != self.columns:
-            positions = {
+            return {
                 name: locate(
                     sources(labels or ()), table.columns, f"X, for view {name!r},", "column"
                 )
                 for name, labels in zip(self.layout.names, self.layout.columns)
             }
-        elif table.width != self.width:
+        if table.width != self.width:
             raise ValueError(
                 f"X has {table.width} features, but {model} is expecting {self.width} features as "
                 "input. Pass the fitted columns, or a list with None for each view that you lack."
             )
-        return _cut(table, positions, self.layout.named)
+        return self.positions
 
 
 def read_for_fit(X: Any, split: Split, confounds_ok: bool = False) -> tuple[Views, Schema]:

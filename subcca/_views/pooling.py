@@ -5,8 +5,8 @@ from collections.abc import Hashable
 import numpy as np
 
 from subcca._runtime.kernels import Array
-from subcca._views.categories import Level, check_levels, sources
-from subcca._views.container import Views, levels_by_column
+from subcca._views.categories import Level, check_levels, levels_by_column, sources
+from subcca._views.container import Views
 from subcca._views.layout import Labels, Layout, fold
 from subcca._views.table import Table
 

@@ -111,18 +111,17 @@ class Table:
     def _expanded(self, owner: str) -> "Table":
         series, label = next(self.data.iter_columns()), (self.columns or (0,))[0]
         cells = cells_of(series) if is_categorical(series.dtype) else ()
-        if not any(isinstance(cell, str) for cell in cells):
-            return Table(self.numbers(owner), self.columns or (0,))
         found, where = categories.spellings(cells), f"column {label!r} of {owner}"
-        levels = np.setdiff1d(found, [""]).tolist()
-        if example := categories.misread_number(levels, codes_ok=True):
+        levels, text = categories.levels_of(found), any(isinstance(cell, str) for cell in cells)
+        if not levels or (not text and categories.too_many(levels, len(found))):
+            return Table(self.numbers(owner), self.columns or (0,))
+        if text and (example := categories.misread_number(levels, codes_ok=True)):
             raise ValueError(
                 f"{where} holds numbers as text, such as {example!r}. Check the decimal mark "
                 "that the file was read with, and convert the column to numbers."
             )
         categories.check_levels(levels, len(found), where)
-        labels = tuple(categories.Level(label, level) for level in levels)
-        return Table(categories.indicators(found, levels), labels)
+        return Table(*categories.expanded(label, found))
 
     def numbers(self, owner: str) -> Block:
         """The table as a block. Missing cells become NaN; text is refused."""
@@ -198,8 +197,8 @@ def require_readable(data: Any, owner: str) -> None:
     readable = isinstance(data, Sequence) or any(hasattr(kind, name) for name in _ARRAY_PROTOCOLS)
     if hasattr(kind, "__len__") and hasattr(kind, "__getitem__") and not readable:
         raise TypeError(
-            f"{owner} is or holds a {kind.__name__}, not a table. Take the arrays or data frames "
-            "out of it, and pass several views as a list or dict."
+            f"{owner} has or holds the type {kind.__name__}, which is no table. Take the arrays or "
+            "data frames out of it, and pass several views as a list or dict."
         )
 
 

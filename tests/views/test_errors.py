@@ -191,5 +191,5 @@ def test_what_is_no_table_is_refused_by_its_type(views, nested):
         ("sample_weight", lambda: GCCA().fit(views, sample_weight=odd)),
         ("sample_weight", lambda: model.score(views, sample_weight=odd)),
     ]:
-        with pytest.raises(TypeError, match=f"({owner}) is or holds a Container, not a table"):
+        with pytest.raises(TypeError, match=f"({owner}) has or holds the type Container"):
             call()

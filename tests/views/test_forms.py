@@ -33,7 +33,7 @@ FORMS = {
     "pandas": pd.DataFrame,
     "nullable": lambda v: pd.DataFrame(v).convert_dtypes(),
     "arrow": lambda v: pd.DataFrame(v).convert_dtypes(dtype_backend="pyarrow"),
-    "mixed": lambda v: pd.DataFrame(v).astype({0: int, 1: object, 2: "category"}),
+    "mixed": lambda v: pd.DataFrame(v).astype({0: int, 1: object, 2: "Int64"}),
     "repeated names": lambda v: pd.DataFrame(v, columns=["x"] * v.shape[1]),
     "polars": pl.from_numpy,
 }

@@ -2,9 +2,11 @@
 
 import io
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 
 from subcca import GCCA, Views
@@ -90,3 +92,64 @@ def test_a_file_that_was_read_wrongly_names_the_cause(frames, saved, message, in
     frames["lipid"] = pd.read_csv(io.StringIO(saved(frames["lipid"])), index_col=index_col)
     with pytest.raises(ValueError, match=f"view 'lipid'.*{message}"):
         GCCA().fit(frames)
+
+
+CODES = {
+    "series": lambda g: pd.Series(g, dtype="category"),
+    "frame": lambda g: pd.DataFrame({"g": pd.Categorical(g)}),
+    "bare": pd.Categorical,
+    "index": pd.CategoricalIndex,
+    "ordered": lambda g: pd.Categorical(g, ordered=True),
+    "fractions": lambda g: pd.Categorical(g / 2 - 1),
+    "bins": lambda g: pd.cut(g, [-1, 0, 1, 2]),
+    "arrow": lambda g: pa.table({"g": pa.array(g).dictionary_encode()}),
+    "polars": lambda g: pl.Series((g - 1).astype(str), dtype=pl.Categorical),
+    "polars enum": lambda g: pl.DataFrame({"g": g.astype(str)}, {"g": pl.Enum([*"012"])}),
+    "narwhals": lambda g: nw.from_native(pd.Series(g, dtype="category"), series_only=True),
+}
+
+
+@pytest.fixture
+def coded(rng):
+    """Three classes, and a column in which the middle one stands out."""
+    g = rng.integers(3, size=300)
+    return g, 2 * (g == 1) + rng.normal(size=300)
+
+
+@pytest.mark.parametrize("form", CODES)
+def test_numbered_categories_are_labels(coded, form):
+    g, y = coded
+    model, wanted = GCCA(1).fit([CODES[form](g), y]), GCCA(1).fit_transform([np.eye(3)[g], y])
+    assert_same_scores(model.transform([CODES[form](g), y]), wanted)
+    assert_same_scores(model.transform([CODES[form](g[:1]), y[:1]]), [own[:1] for own in wanted])
+
+
+@pytest.mark.parametrize("values", [[0, 1, 2], [-0.1, 2, 10], [False, True, True]])
+@pytest.mark.parametrize("labels", [False, True])
+@pytest.mark.parametrize("form", ["table", "list", "Views"])
+def test_codes_count_as_they_did_in_the_fit(coded, values, labels, form):
+    """As a model that was saved when numbered categories were numbers needs them to."""
+    plain = pd.DataFrame({"g": np.array(values)[coded[0]], "x": coded[1][::-1], "y": coded[1]})
+    tables = [plain, plain.astype({"g": "category"})]
+    split = {"table": lambda t: t, "list": lambda t: [t[["g", "x"]], t["y"]]}
+    split["Views"] = lambda t: Views(split["list"](t))
+    fitted, other = map(split[form], tables[::-1] if labels else tables)
+    model = GCCA(1, views=(2, 1)).fit(tables[labels])
+    assert len(model.means_[0]) == 1 + (len(set(values)) if labels else 1)
+    assert_same_scores(model.transform(other), model.transform(fitted))
+    means = model.means_[0]
+    np.testing.assert_allclose(model.partial_fit(other).means_[0], means)
+
+
+def test_a_model_of_arrays_takes_numbered_categories_as_numbers(coded):
+    g, y = coded[0].astype(float), coded[1]
+    g[0] = np.nan
+    model = GCCA(1, missing="em").fit([g, y])
+    assert_same_scores(model.transform([pd.Categorical(g), y]), model.transform([g, y]))
+
+
+def test_a_code_that_fit_never_saw_is_refused(coded):
+    g, y = coded
+    model = GCCA(1).fit([pd.Series(g, dtype="category"), y])
+    with pytest.raises(ValueError, match="view 0 has level '3', which fit never saw"):
+        model.transform([pd.Series(g + 1), y])
