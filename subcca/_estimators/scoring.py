@@ -19,6 +19,7 @@ from subcca._spectral.structure import Structure
 from subcca._study.completion import Completer
 from subcca._study.regression import Adjustment
 from subcca._views import holes, inputs
+from subcca._views.alongside import require_one_order
 from subcca._views.blocks import dense
 from subcca._views.bundle import located
 from subcca._views.cases import Extras
@@ -68,7 +69,10 @@ class LinearScores(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore
         self._require_fitted()
         if not routes.is_elsewhere(X):
             project = partial(self._own_scores, together=True)
-            return self._score(*self._scores(X, confounds, project), sample_weight)
+            views, scores = self._scores(X, confounds, project)
+            if confounds is not None and sample_weight is not None:
+                require_one_order(Extras(sample_weight, confounds)._asdict(), views)
+            return self._score(views, scores, sample_weight)
         m, _, k = self.pair_correlations_.shape
         if routes.is_dask(X):
             table = self._lazily(LinearScores._compared_scores, X, confounds)

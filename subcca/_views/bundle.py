@@ -11,6 +11,7 @@ import numpy as np
 from subcca._views.cases import Extras
 from subcca._views.container import Views
 from subcca._views.inputs import gives_one_table, is_one_table
+from subcca._views.table import unwrapped
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,8 @@ class Form:
             scalar,
         )
         columns = list(confounds.values()) if keyed else [confounds]
-        return form, [
-            *([X] if one else tables_of(X)),
-            weights if scalar is None else None,
-            *columns,
-        ]
+        items = [*([X] if one else tables_of(X)), weights if scalar is None else None, *columns]
+        return form, [*map(unwrapped, items)]
 
     @property
     def n_tables(self) -> int:

@@ -8,7 +8,7 @@ from scipy import linalg
 
 from subcca._runtime.kernels import Array
 from subcca._views import holes
-from subcca._views.alongside import read_weights
+from subcca._views.alongside import read_weights, require_one_order
 from subcca._views.confounds import Confounds, Encoding
 from subcca._views.container import Views
 from subcca._views.families import read_families
@@ -83,6 +83,8 @@ def usable_rows(
 ) -> tuple[Array, Array | None, Confounds | None]:
     """Their positions, weights and confounds. Unless these rows are the ``whole``, none may be."""
     holes.refuse_holes(views, nan_ok=missing != "error")
+    if len(extras.given) > 1:
+        require_one_order(extras._asdict(), views)
     confounds = None if extras.confounds is None else Confounds.read(extras.confounds, views)
     out = _incomplete(views, confounds, whole) if missing == "drop" else holes.blank_rows(views)
     used, weights = np.flatnonzero(~out), None

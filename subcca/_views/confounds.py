@@ -11,7 +11,7 @@ import numpy as np
 from subcca._runtime.kernels import Array
 from subcca._runtime.memory import require_memory
 from subcca._views import categories
-from subcca._views.alongside import row_order
+from subcca._views.alongside import followed_index, row_order
 from subcca._views.blocks import dense
 from subcca._views.layout import Labels, locate
 from subcca._views.table import Table, cells_of, is_categorical, require_readable
@@ -46,6 +46,11 @@ class Confounds:
         if isinstance(given, Confounds):
             return given
         if isinstance(given, Mapping):
+            if views.index is None:
+                index = followed_index(name, given, len(views))
+                if index is not None and len(index) == len(views):
+                    views = views.with_blocks(views.blocks)
+                    views.index = index
             parts = [cls.read(column, views, name).columns for column in given.values()]
             if not parts or any(len(part) != 1 for part in parts):
                 raise ValueError(f"A dict of {name} needs one column under each name.")

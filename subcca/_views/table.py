@@ -29,6 +29,7 @@ class Table:
         if isinstance(data, Table):
             return data
         if type(data) is not np.ndarray:
+            data = unwrapped(data)
             if is_lazy(data) or (is_tensor(data) and (data.requires_grad or not data.is_cpu)):
                 raise TypeError(
                     f"{owner} is a Dask collection, or a tensor off the host or with a gradient, "
@@ -172,6 +173,11 @@ class Table:
             raise TypeError(
                 f"{where} does not hold numbers ({error}). Convert it to numbers, or drop it."
             ) from error
+
+
+def unwrapped(data: Any) -> Any:
+    """Without any narwhals wrapper, which hides a pandas index."""
+    return nw.to_native(data, pass_through=True)
 
 
 def is_categorical(dtype: object) -> bool:
