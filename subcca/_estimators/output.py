@@ -10,6 +10,9 @@ from sklearn.base import BaseEstimator
 from subcca._runtime import arguments
 from subcca._runtime.kernels import Array
 from subcca._views.blocks import is_tensor
+from subcca._views.bundle import tables_of
+from subcca._views.lineup import LinedUp
+from subcca._views.table import unwrapped
 
 _CONTAINERS = ("default", "pandas", "polars")
 
@@ -40,11 +43,30 @@ class FrameOutput(BaseEstimator):
                 f"The scores of tensors stay on their device, and a {container} frame cannot. "
                 "Use set_output(transform='default'), or pass NumPy arrays."
             )
-        # narwhals needs distinct strings, and pandas does not.
-        schema = [str(name) for name in (range(len(names)) if container == "pandas" else names)]
-        frame = nw.from_numpy(scores, schema=schema, backend=container).to_native()
+        return _frame(LinedUp(scores, names, index), container)
+
+    def _give_back(self, tables: Sequence[LinedUp], X: Any) -> list[Any]:
+        """As ``set_output`` says, but in X's kind of frame if bare arrays would be misread."""
+        if (container := self._container_in_use) == "default":
+            if not any(table.moved for table in tables):
+                return [table.values for table in tables]
+            polars = any(nw.dependencies.is_polars_dataframe(unwrapped(t)) for t in tables_of(X))
+            container = "polars" if polars and tables[0].index is None else "pandas"
+        return [_frame(table, container) for table in tables]
+
+
+def _frame(table: LinedUp, container: Any) -> Any:
+    # narwhals needs distinct strings, and pandas does not.
+    names = range(len(table.labels)) if container == "pandas" else table.labels
+    schema = [str(name) for name in names]
+    frame = nw.from_numpy(table.values, schema=schema, backend=container).to_native()
+    for at, column in table.others.items():
         if container == "pandas":
-            frame.columns = list(names)
-            if index is not None:
-                frame.index = index
-        return frame
+            frame.isetitem(at, column.to_pandas().array)
+        else:
+            frame.replace_column(at, column.to_polars().alias(schema[at]))
+    if container == "pandas":
+        frame.columns = list(table.labels)
+        if table.index is not None:
+            frame.index = table.index
+    return frame

@@ -7,13 +7,17 @@ from typing import Any, ClassVar
 import numpy as np
 
 from subcca._estimators.scoring import LinearScores, by_views_present
+from subcca._estimators.transformer import refuse_moments
 from subcca._moments.projection import side_by_side
 from subcca._runtime.kernels import Array
 from subcca._views import holes, inputs
 from subcca._views.blocks import dense
+from subcca._views.bundle import tables_of
 from subcca._views.container import Views
 from subcca._views.inputs import Schema
 from subcca._views.layout import Layout, spans
+from subcca._views.lineup import LinedUp, like_table, like_view
+from subcca._views.table import Table
 
 
 class Reconstruction(LinearScores, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -27,8 +31,14 @@ class Reconstruction(LinearScores, auto_wrap_output_keys=None):  # type: ignore[
         A view that is None or left out, or a row of it that is all missing, is its least-squares
         regression on the scores of the views that are present. Unless ``missing="error"``, other
         holes are filled from their own view.
+
+        The result has the order of X's views, rows and columns, and its extra columns. Where
+        that is not the fit's arrangement it keeps its labels too, as frames or ``Views``.
         """
-        views = self._read(X)
+        self._require_fitted()
+        refuse_moments(X)
+        passed = self._schema.cut(X, type(self).__name__)
+        views = passed.arranged_as(self._schema.layout)
         design = self._design(confounds, views)
         completed = self._completed(self._adjusted(views, design))
         scores = self._scores_view_by_view(completed)
@@ -47,7 +57,43 @@ class Reconstruction(LinearScores, auto_wrap_output_keys=None):  # type: ignore[
             if blocks[i] is not views.blocks[i]:
                 np.copyto(given, dense(blocks[i]), where=np.isnan(given))
             blocks[i] = given
-        return self._columns_like(X, blocks, views.index)
+        return self._lined_up(X, passed, blocks)
+
+    def _lined_up(self, X: Any, passed: Views, blocks: list[Array]) -> Any:
+        layout = self._schema.layout
+        if inputs.is_one_table(X):
+            whole = like_table(Table.read(X, "X"), blocks, self._schema, type(self).__name__)
+            return self._give_back([whole], X)[0]
+        if isinstance(X, Views):
+            given = [b if b is None else Table(b, c) for b, c in zip(X.blocks, X.layout.columns)]
+        else:
+            given = [t if t is None else Table.read(t, "X") for t in tables_of(X)]
+        places = passed.view_order(layout)
+        # The views that were passed take each other's places, and the others keep theirs.
+        turns = (places.index(at) for at in range(len(given)))
+        order = [view if at is None else next(turns) for view, at in enumerate(places)]
+        tables = [None if at is None else given[at] for at in places]
+        parts = [like_view(tables[i], blocks[i], passed.index, layout, i) for i in order]
+        by_name = layout.shares_names(passed.layout)
+        names = [layout.names[i] for i in order] if by_name else passed.layout.names
+        if isinstance(X, Views):
+            return self._side_by_side(X, dict(zip(names, parts)), order)
+        found = self._give_back(parts, X)
+        return dict(zip(names, found)) if isinstance(X, Mapping) else found
+
+    def _side_by_side(self, X: Views, parts: dict[Any, LinedUp], order: list[int]) -> Any:
+        positions = list(self._schema.positions.values())
+        places = [at for i in order for at in positions[i]]
+        moved = places != list(range(self._schema.width)) or any(p.moved for p in parts.values())
+        if moved and self._container_in_use == "default":
+            named = dict(zip(parts, (self._schema.layout.columns[i] for i in order)))
+            tables = {
+                name: Table(part.values, named[name] and tuple(part.labels), part.index)
+                for name, part in parts.items()
+            }
+            return Views(tables if X.layout.named else [*tables.values()], confounds=X.confounds)
+        labels = [label for part in parts.values() for label in part.labels]
+        return self._contain(np.hstack([part.values for part in parts.values()]), labels, X.index)
 
     def _scores_view_by_view(self, views: Views) -> list[Any]:
         """So that a row may lack one view, whatever ``missing`` is."""
@@ -131,9 +177,8 @@ class Reconstruction(LinearScores, auto_wrap_output_keys=None):  # type: ignore[
         named = one_table or self._container_in_use != "default"
         labels = [layout.labels(i) if named else [] for i in range(len(blocks))]
         if one_table:
-            places = np.concatenate([list(own) for own in self._schema.positions.values()])
-            flat = [label for own in labels for label in own]
-            order = places.argsort(stable=True) if len(places) == len(flat) else range(len(flat))
+            places = np.concatenate([*self._schema.with_indicators()[1].values()])
+            flat, order = [label for own in labels for label in own], places.argsort(stable=True)
             whole = np.hstack(blocks)[:, order]
             return self._contain(whole, [flat[at] for at in order], index)
         tables = [

@@ -58,7 +58,7 @@ def correlations(
         return found
     if (blank := absent.any(axis=0)).any():
         stacked, weights = stacked[:, :, ~blank], None if weights is None else weights[~blank]
-    n = stacked.shape[2] if weights is None else np.count_nonzero(carry_weight(weights))
+    n = stacked.shape[2] if weights is None else int(carry_weight(weights).sum())
     require_rows_to_correlate(n)
     stacked /= np.abs(stacked).max(axis=2, keepdims=True) + 1e-300  # squares must not overflow
     mean = np.average(stacked, axis=2, weights=weights, keepdims=True) * centre

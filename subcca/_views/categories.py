@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from subcca._runtime.kernels import Array
-from subcca._views.layout import fold, some
+from subcca._views.layout import Labels, fold, locate, some
 
 MOST_LEVELS = 2000
 # More whole numbers than this in a column of text are measurements, and not codes.
@@ -44,6 +44,26 @@ def sources(labels: Iterable[Hashable]) -> list[Hashable]:
         elif found[-1:] != [label.column]:
             found.append(label.column)
     return found
+
+
+def source_counts(labels: Iterable[Hashable]) -> list[int]:
+    """How many labels each of the ``sources`` became."""
+    counts: list[int] = []
+    last: list[Hashable] = []
+    for label in labels:
+        if isinstance(label, Level) and last == [label.column]:
+            counts[-1] += 1
+        else:
+            counts.append(1)
+        last = sources([label])
+    return counts
+
+
+def locate_sources(labels: Labels, present: Labels, owner: str) -> list[int]:
+    """Where a table has the ``sources`` of these labels, or their indicators by name."""
+    indicators = {label.text for label in labels if isinstance(label, Level)}
+    as_they_are = indicators and indicators <= set(present)
+    return locate(labels if as_they_are else sources(labels), present, owner, "column")
 
 
 def levels_by_column(labels: Iterable[Hashable]) -> dict[str, dict[str, Level]]:

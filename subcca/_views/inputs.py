@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from subcca._views.categories import sources
+from subcca._views.categories import locate_sources, source_counts, sources
 from subcca._views.container import Views
-from subcca._views.layout import SPLIT_BY_VIEW, Labels, Layout, locate, spans
+from subcca._views.layout import SPLIT_BY_VIEW, Labels, Layout, spans
 from subcca._views.split import Positions, Split, split_columns
 from subcca._views.table import Table, require_readable
 
@@ -54,21 +54,34 @@ class Schema:
         return views.typed_as(self.layout)
 
     def positions_in(self, table: Table, model: str, extra_ok: bool = True) -> Positions:
-        """Where each view's columns are in a new table."""
+        """Where each view's columns are in a new table, which may have categories as indicators."""
         by_name = self.columns and (extra_ok or table.width <= self.width)
         if by_name and table.columns and table.columns != self.columns:
             return {
-                name: locate(
-                    sources(labels or ()), table.columns, f"X, for view {name!r},", "column"
-                )
+                name: locate_sources(labels or (), table.columns, f"X, for view {name!r},")
                 for name, labels in zip(self.layout.names, self.layout.columns)
             }
-        if table.width != self.width:
+        if table.width == self.width:
+            return self.positions
+        width, positions = self.with_indicators()
+        if table.width != width or table.columns:
             raise ValueError(
                 f"X has {table.width} features, but {model} is expecting {self.width} features as "
                 "input. Pass the fitted columns, or a list with None for each view that you lack."
             )
-        return self.positions
+        return positions
+
+    def with_indicators(self) -> tuple[int, Positions]:
+        """The table's width and positions, with indicators in the place of each category."""
+        counts = np.ones(self.width, int)
+        for own, labels in zip(self.positions.values(), self.layout.columns):
+            if labels and len(labels) != len(own):
+                counts[list(own)] = source_counts(labels)
+        starts = np.cumsum(counts) - counts
+        return int(counts.sum()), {
+            name: [at for j in own for at in range(starts[j], starts[j] + counts[j])]
+            for name, own in self.positions.items()
+        }
 
 
 def read_for_fit(X: Any, split: Split, confounds_ok: bool = False) -> tuple[Views, Schema]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import r2_score
@@ -54,6 +55,79 @@ def test_impute_fills_only_the_holes_and_keeps_the_tables_form(frames):
     wanted = model.impute({"gene": frames["gene"], "lipid": frames["lipid"]})["scan"]
     np.testing.assert_allclose(filled.loc["s1", list(wanted)], wanted.loc["s1"])
     assert list(model.inverse_transform(model.transform(table))) == list(table)
+
+
+@pytest.fixture
+def holed(frames):
+    """A model, frames with holes, and those frames filled, all in the fit's order."""
+    frames["lipid"].iloc[::7, 1] = frames["scan"].iloc[3] = np.nan
+    model = GCCA(2, missing="em").fit(frames)
+    filled = model.impute(frames)
+    assert all(isinstance(block, np.ndarray) for block in filled.values())
+    return (
+        model,
+        frames,
+        {n: pd.DataFrame(filled[n], f.index, f.columns) for n, f in frames.items()},
+    )
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize("extra", [{}, {"age": 3.5}, {"site": "north", "visit": 2}])
+def test_impute_lines_up_with_one_table(holed, library, extra):
+    model, *views = holed
+    given, wanted = (pd.concat(v.values(), axis=1).assign(**extra).iloc[:, ::-1] for v in views)
+    if library == "polars":
+        given, wanted = pl.from_pandas(given), wanted.reset_index(drop=True)
+    found = model.impute(given)
+    assert_same_scores([model.transform(found)], [model.transform(wanted)])
+    pd.testing.assert_frame_equal(found.to_pandas() if library == "polars" else found, wanted)
+
+
+CHANGES = {
+    "columns": lambda f: f.iloc[:, ::-1],
+    "extra": lambda f: f.assign(age=3.5).iloc[:, [-1, *range(f.shape[1])]],
+    "rows": lambda f: f.sample(frac=1, random_state=f.shape[1]),
+    "views": lambda f: f,
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_impute_lines_up_with_each_view(holed, change):
+    model, *views = holed
+    step = -1 if change == "views" else 1
+    given, wanted = ({n: CHANGES[change](v[n]) for n in list(v)[::step]} for v in views)
+    found = model.impute(given)
+    assert list(found) == list(given)
+    for name in given:
+        np.testing.assert_allclose(found[name], wanted[name])
+    assert_same_scores(model.transform(found).values(), model.transform(wanted).values())
+    found = model.impute(Views(given))
+    np.testing.assert_allclose(found, Views(wanted))
+    np.testing.assert_allclose(model.transform(found), model.transform(Views(wanted)))
+    part = model.impute({name: given[name] for name in given if name != "lipid"})
+    assert list(part) == list(given)
+    assert np.isfinite(np.hstack([*model.transform(part).values()])).all()
+
+
+@pytest.mark.filterwarnings("ignore:column 2 of view")
+def test_impute_keeps_the_columns_of_an_array_that_no_view_has(views):
+    table = np.hstack(views)
+    model = GCCA(1, views={"a": [6, 0, 1], "b": [1, 9, 4]}, missing="em").fit(table)
+    np.testing.assert_array_equal(model.impute(table), table)
+
+
+@pytest.mark.parametrize("output", ["default", "pandas"])
+def test_indicators_take_the_place_of_their_category(frames, output):
+    table = frames["gene"].set_axis([*"abcd"], axis=1)
+    table["b"] = pd.Categorical(np.digitize(table["b"], [-1, 1]))
+    model = GCCA(1, views={"x": ["b", "c"], "y": ["a", "d"]}).set_output(transform=output)
+    scores, indicators = model.fit_transform(table), np.eye(3)[table["b"]]
+    wanted = np.column_stack([table["a"], indicators, table[["c", "d"]]])
+    np.testing.assert_array_equal(model.impute(table), wanted)
+    assert list(model.impute(table.iloc[:, ::-1])) == ["d", "c", "b=0", "b=1", "b=2", "a"]
+    for given in (table, table.iloc[:, ::-1], Views([table[["c", "b"]], table[["a", "d"]]])):
+        np.testing.assert_allclose(model.transform(model.impute(given)), scores)
+    np.testing.assert_allclose(model.transform(model.inverse_transform(scores)), scores)
 
 
 @pytest.mark.parametrize(
