@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -47,6 +47,12 @@ class LinearScores(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore
 
     __metadata_request__transform: ClassVar = {"confounds": True}
     __metadata_request__score: ClassVar = {"confounds": True}
+
+    if not TYPE_CHECKING:  # or mypy would find the subclasses' own type comments unused
+
+        def __init_subclass__(cls, **options: Any) -> None:
+            """Keep scikit-learn's wrapper off a subclass's ``transform`` too."""
+            super().__init_subclass__(**{"auto_wrap_output_keys": None} | options)
 
     def transform(self, X: Any, confounds: Any = None) -> Any:
         """Each view's scores, in the form that X has.
@@ -134,7 +140,8 @@ class LinearScores(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore
         return chunks.mapped(X, Extras(confounds=confounds), partial(method, model), separable)
 
     def _transform_piece(self, X: Any, extras: Extras) -> Any:
-        return self.transform(X, extras.confounds)
+        """A subclass's ``transform`` gets the whole result, and must not see each piece too."""
+        return LinearScores.transform(self, X, extras.confounds)
 
     def _compared_scores(self, X: Any, extras: Extras) -> Any:
         views, scores = self._scores(X, extras.confounds, self._own_scores)

@@ -205,3 +205,33 @@ def test_cross_val_predict_scores_folds_of_two_rows(sites):
     scores = cross_val_predict(HeldOut(1), X, cv=KFold(30))
     assert_same_scores([scores[:2]], [GCCA(1).fit(X[2:]).transform(X[:2])])
     assert np.corrcoef(scores.T)[0, 1] > 0.5
+
+
+class Doubled(GCCA):
+    def transform(self, X, confounds=None):
+        scores = super().transform(X, confounds)
+        return [2 * own for own in scores] if isinstance(scores, list) else 2 * scores
+
+
+class Grandchild(Doubled):
+    def fit_transform(self, X, y=None, **options):
+        return super().fit_transform(X, y, **options)
+
+
+@pytest.mark.parametrize("kind", [Doubled, Grandchild])
+@pytest.mark.parametrize("container", ["pandas", "polars"])
+def test_a_subclass_may_override_transform(views, kind, container):
+    wanted = [2 * own for own in GCCA(1).fit_transform(views)]
+    with config_context(transform_output=container):
+        found = [kind(1).fit_transform(views)]
+    model = kind(1).set_output(transform=container).fit(views)
+    found += [clone(model).fit_transform(views), pickle.loads(pickle.dumps(model)).transform(views)]
+    for scores in found:
+        assert all(type(own).__module__.startswith(container) for own in scores)
+        assert_same_scores([own.to_numpy() for own in scores], wanted)
+
+
+def test_a_subclass_transforms_dask_chunks_once(views):
+    lazy = [pytest.importorskip("dask.array").from_array(view, (200, -1)) for view in views]
+    model = Doubled(1).fit(views)
+    assert_same_scores([own.compute() for own in model.transform(lazy)], model.transform(views))
