@@ -20,7 +20,7 @@ from subcca._moments.factor import Factor, reciprocal
 from subcca._runtime.batches import Resampler
 from subcca._runtime.kernels import Array
 from subcca._spectral.components import score_covariances
-from subcca._spectral.whitening import whiten
+from subcca._spectral.whitening import plain, whiten
 
 # The corrections for bias are themselves estimates, and may be off by this share.
 _BIAS_DOUBT = 0.15
@@ -57,6 +57,12 @@ class Intervals:
     identified: list[Array]
     reasons: tuple[str, ...]
     level: float
+    _fit: Array  # what tells the fit that these belong to from any other
+
+    def _belong_to(self, loadings: list[Array], pair_correlations: Array, n: int) -> bool:
+        """Whether these are the intervals of the fit that has these numbers."""
+        shapes = [own.shape[:2] for own in self.loadings] == [own.shape for own in loadings]
+        return shapes and np.allclose(self._fit, _joined(loadings, pair_correlations, n), 0, 1e-4)
 
     def __repr__(self) -> str:
         rows = []
@@ -77,11 +83,16 @@ def intervals(
 ) -> Intervals:
     """Around the unshrunk fit, with the signs of the ``fitted`` directions."""
     factors, ranks = evidence.moments.factors, [own.shape[1] for own in fitted]
+    numbers = _joined(
+        [factor.loadings(own) for factor, own in zip(factors, fitted)],
+        score_covariances(plain(evidence.moments), fitted),
+        evidence.moments.n,
+    )
     if (reason := obstacle(target, evidence)) or not any(ranks):
-        return _unknown(factors, ranks, f"has no interval: {reason}", level)
+        return _unknown(factors, ranks, f"has no interval: {reason}", level, numbers)
     fit = Linearized(target, evidence, level, columns=True)
     if fit.outlier:
-        return _unknown(factors, ranks, f"has no interval: {fit.outlier}", level)
+        return _unknown(factors, ranks, f"has no interval: {fit.outlier}", level, numbers)
     columns = Columns(fit, fitted, target.found)
     # Sparse columns that happen never to meet have almost no pull, yet are as uncertain as any.
     gaussian = Linearized(target, evidence, level, columns=True, gaussian=True)
@@ -102,10 +113,16 @@ def intervals(
         weights.append(weight * reciprocal(own.scale)[:, None, None])
         resampler.bar.update()
     correlations = _correlation_limits(columns, bootstrap, evidence)
-    found = Intervals(*correlations, loadings, weights, columns.identified, columns.reasons, level)
+    found = Intervals(
+        *correlations, loadings, weights, columns.identified, columns.reasons, level, numbers
+    )
     if fit.variant is None:
         return found
     return _either(found, intervals(fit.variant, fitted, evidence, level, resampler))
+
+
+def _joined(loadings: list[Array], pair_correlations: Array, n: int) -> Array:
+    return np.concatenate([*loadings, pair_correlations, n], axis=None)
 
 
 class _Bootstrap:
@@ -168,7 +185,9 @@ def _correlation_limits(
     return limits, corrected.clip(*limits.T)
 
 
-def _unknown(factors: list[Factor], ranks: list[int], reason: str, level: float) -> Intervals:
+def _unknown(
+    factors: list[Factor], ranks: list[int], reason: str, level: float, fit: Array
+) -> Intervals:
     def anything(shape: tuple[int, ...], size: float) -> Array:
         return np.ones((*shape, 1)) * [-size, size]
 
@@ -181,6 +200,7 @@ def _unknown(factors: list[Factor], ranks: list[int], reason: str, level: float)
         [np.zeros(rank, dtype=bool) for rank in ranks],
         (reason,) * max(ranks),
         level,
+        fit,
     )
 
 
@@ -196,4 +216,5 @@ def _either(first: Intervals, second: Intervals) -> Intervals:
         list(map(np.logical_and, first.identified, second.identified)),
         tuple(a or b for a, b in zip(first.reasons, second.reasons)),
         first.level,
+        first._fit,
     )

@@ -44,11 +44,11 @@ def column(component: Any, count: int) -> int:
 
 
 def check_intervals(model: LinearEstimator, intervals: Any) -> None:
-    shapes = [loadings.shape for loadings in model.loadings_]
-    if intervals is not None and not (
-        isinstance(intervals, Intervals) and [x.shape[:2] for x in intervals.loadings] == shapes
-    ):
-        raise ValueError("intervals must be this model's own confidence_intervals(X).")
+    fit = model.loadings_, model.pair_correlations_, model.n_samples_
+    if not (intervals is None or (isinstance(intervals, Intervals) and intervals._belong_to(*fit))):
+        raise ValueError(
+            "intervals must be this model's own confidence_intervals(X), since its last fit."
+        )
 
 
 def shortened(names: Iterable[Hashable], most: int) -> list[str]:

@@ -26,7 +26,9 @@ def correlations(
     canvas.check_intervals(model, intervals)
     ax, places = canvas.axes(ax, (6.4, 3.6)), np.arange(1, len(values) + 1)
     pairs = model.pair_correlations_[np.triu_indices(m, 1)]
-    lowest = min(0, pairs.min(), 0 if intervals is None else intervals.correlations.min())
+    limits = np.zeros((len(values), 2)) if intervals is None else intervals.correlations
+    known = np.diff(limits)[:, 0] < (1 if m == 2 else 2)  # all that a correlation can be
+    lowest = min(pairs.min(), limits[known].min(initial=0))
     noise = ax.axhspan(lowest - 1, model._noise.ceiling(len(values)), color="0.88", zorder=0)
     artists = {"fitted": ax.plot(places, values, "o", zorder=3)[0], "noise": noise}
     labels = ["on the fitted rows", "noise, 19 times in 20"]
@@ -34,10 +36,14 @@ def correlations(
         beside = np.tile(places - 0.15, len(pairs))
         artists["pairs"] = ax.plot(beside, pairs.ravel(), "_", color="C0", alpha=0.6)[0]
         labels.append("each pair of views")
-    if intervals is not None:
-        artists["intervals"] = ax.vlines(places + 0.15, *intervals.correlations.T, color="C1")
-        artists["corrected"] = ax.plot(places + 0.15, intervals.corrected, "s", color="C1", ms=4)[0]
+    if intervals is not None and known.any():
+        beside, corrected = places[known] + 0.15, intervals.corrected[known]
+        artists["intervals"] = ax.vlines(beside, *limits[known].T, color="C1")
+        artists["corrected"] = ax.plot(beside, corrected, "s", color="C1", ms=4)[0]
         labels += [f"{intervals.level:.0%} interval", "corrected for bias"]
+    if not known.all():
+        artists["unknown"] = ax.plot(places[~known] + 0.15, values[~known], "x", color="C1")[0]
+        labels.append("no interval")
     ax.set(xlabel="component", ylabel="correlation", ylim=(lowest - 0.02, 1.02))
     ax.set_xlim(0.5, len(values) + 0.5)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

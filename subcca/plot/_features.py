@@ -1,6 +1,7 @@
 """Which columns make up the components."""
 
 from collections.abc import Hashable, Sequence
+from textwrap import wrap
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from matplotlib.patches import Circle
 
 from subcca._estimators import parameters
 from subcca._inference.intervals import Intervals
+from subcca._moments.scores import deviations_or_ones
 from subcca.plot import _canvas as canvas
 from subcca.plot._canvas import AS_TYPED, Artists
 
@@ -30,17 +32,25 @@ def loadings(
     values, labels = model.loadings_[i][:, a], model._schema.layout.labels(i)
     chosen = np.argsort(-np.abs(values), stable=True)[: parameters.count("top", top)]
     chosen, places = chosen[values[chosen].argsort()], np.arange(len(chosen))
-    ax = canvas.axes(ax, (6.8, 1.2 + 0.2 * len(chosen)))
+    caption = ["loading"]
+    if intervals is not None and not intervals.identified[i][a]:
+        caption = [
+            "loading, without intervals",
+            *wrap(f"Component {a + 1} {intervals.reasons[a]}.", 50),
+        ]
+    elif intervals is not None:
+        caption = [f"loading, with {intervals.level:.0%} intervals"]
+    ax = canvas.axes(ax, (6.8, 1 + 0.2 * (len(chosen) + len(caption))))
     colours = np.where(values[chosen] > 0, "C0", "C3")
     artists = {"ax": ax, "bars": ax.barh(places, values[chosen], color=colours, alpha=0.6)}
-    if intervals is not None:
+    if intervals is not None and intervals.identified[i][a]:
         artists["intervals"] = ax.hlines(places, *intervals.loadings[i][chosen, a].T, color="k")
     ax.axvline(0, color="0.4", linewidth=0.8)
     ax.set_yticks(
         places, canvas.shortened((labels[j] for j in chosen), 40), fontsize="small", **AS_TYPED
     )
-    bars = "" if intervals is None else f", with {intervals.level:.0%} intervals"
-    ax.set(xlim=(-1.02, 1.02), ylim=(-0.7, len(chosen) - 0.3), xlabel=f"loading{bars}")
+    ax.set(xlim=(-1.02, 1.02), ylim=(-0.7, len(chosen) - 0.3))
+    ax.set_xlabel("\n".join(caption), **AS_TYPED)
     part = f": {len(chosen)} of {len(values)} columns" if len(chosen) < len(values) else ""
     title = f"{canvas.view_names(model)[i]}, component {component}{part}"
     ax.set_title(title, fontsize="medium", **AS_TYPED)
@@ -50,13 +60,19 @@ def loadings(
 def correlation_circle(
     model: Any, components: Sequence[int] = (1, 2), *, top: int = 14, ax: Axes | None = None
 ) -> Artists:
-    """Every column's correlations with two consensus scores. The ``top`` outermost are named."""
+    """Every column's correlations with two consensus scores. The ``top`` outermost are named.
+
+    The second score is made uncorrelated with the first, so a squared radius is a column's R².
+    """
     model, top = canvas.fitted(model), parameters.count("top", top)
     structure, layout = model._structure, model._schema.layout
-    if len(components) != 2:
-        raise ValueError(f"components must be two numbers; got {components!r}.")
+    if len(components) != 2 or components[0] == components[1]:
+        raise ValueError(f"components must be two different numbers; got {components!r}.")
     pair = [canvas.column(component, min(structure.counts)) for component in components]
-    mixture = structure.summed(range(len(layout.names)))[:, pair]
+    first, second = structure.summed(range(len(layout.names)))[:, pair].T
+    overlap = first @ structure.scores @ second
+    rest = (second - overlap * first) / deviations_or_ones(1 - overlap**2)
+    mixture = np.column_stack([first, rest])
     points = [columns @ mixture for columns in structure.columns]
     ax = canvas.axes(ax, (9.4, 5.8))
     for radius in (0.5, 1):
@@ -90,7 +106,8 @@ def correlation_circle(
     ax.set(
         xlim=(-2.1, 2.1), ylim=(-1.05, 1.05), aspect="equal", xticks=[-1, 0, 1], yticks=[-1, 0, 1]
     )
-    ax.set(xlabel=f"component {components[0]}", ylabel=f"component {components[1]}")
+    adjusted = f", adjusted for component {components[0]}" if abs(overlap) > 0.005 else ""
+    ax.set(xlabel=f"component {components[0]}", ylabel=f"component {components[1]}{adjusted}")
     above = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 3, "markerscale": 1.6}
     legend = canvas.legend(ax, clouds, canvas.view_names(model), **above)
     return {"ax": ax, "points": clouds, "names": names, "legend": legend}

@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from sklearn.linear_model import LinearRegression
 
 from benchmarks.simulate import planted
-from subcca import GCCA, IntersectionFilter, plot
+from subcca import GCCA, IntersectionFilter, load, plot
 
 NAMES = ["<b>", "$x", r"$\oops$", "_hidden", "a view with a very long name indeed", "f"]
 
@@ -98,3 +99,62 @@ def test_shortened_names_stay_distinct(views):
     assert len({label.get_text() for label in plot.loadings(model)["ax"].get_yticklabels()}) == 4
     classes = [f"Schizophrenia, {un}treated, first episode" for un in ("", "un")] * 200
     assert len(plot.scores(model, [frame, views[1]], classes)["points"]) == 2
+
+
+def test_no_bar_stands_for_an_interval_that_does_not_exist(rng, views):
+    model = GCCA(3).fit(views)
+    intervals = model.confidence_intervals(views, n_resamples=99)
+    real, noise = (plot.loadings(model, 0, intervals, component=a) for a in (1, 3))
+    assert len(real["intervals"].get_segments()) == 4
+    assert not noise["ax"].collections
+    assert noise["ax"].get_xlabel().startswith("loading, without intervals\nComponent 3")
+    wide = planted(rng, 30, (50, 40), (6,))[0]
+    model = GCCA(1).fit(wide)
+    intervals = model.confidence_intervals(wide)
+    assert "intervals" not in plot.loadings(model, 0, intervals)
+    artists = plot.correlations(model, intervals)
+    assert "intervals" not in artists
+    assert artists["legend"].get_texts()[-1].get_text() == "no interval"
+
+
+@pytest.mark.parametrize("draw", [plot.loadings, plot.correlations])
+def test_the_intervals_of_another_fit_are_refused(estimator, views, tmp_path, draw):
+    model = estimator(2).fit(views)
+    intervals = model.confidence_intervals(views, n_resamples=99)
+    model.save(tmp_path / "model")
+    assert "intervals" in draw(load(tmp_path / "model"), intervals=intervals)
+    for other in (
+        estimator(2).fit([view[1:] for view in views]),
+        estimator(2).fit([view[:, ::-1] for view in views]),
+        estimator(2, shrinkage=0.5).fit(views),
+        estimator(1).fit(views),
+    ):
+        with pytest.raises(ValueError, match="this model's own"):
+            draw(other, intervals=intervals)
+
+
+@pytest.mark.parametrize("messy", ["em", "confounds", "sample_weight", "float32"])
+def test_a_messy_fit_knows_its_own_intervals(rng, views, messy):
+    extras = {messy: rng.random(400)} if messy in ("confounds", "sample_weight") else {}
+    views = [(view + 100).astype(np.float32 if messy == "float32" else float) for view in views]
+    views[0][:, 3] = 1
+    if messy == "em":
+        views[1][::5, 0] = np.nan
+    model = GCCA(1, shrinkage=0.3, missing="em").fit(views, **extras)
+    intervals = model.confidence_intervals(views, n_resamples=99, **extras)
+    assert "intervals" in plot.correlations(model, intervals)
+
+
+@pytest.mark.parametrize("shrinkage", [0, 1])
+def test_a_squared_radius_is_the_share_that_both_scores_explain(rng, shrinkage):
+    a, b, c = rng.normal(size=(3, 500, 1))
+    views = [
+        np.hstack([a + c] * 4 + [b + c, a - b]) + 0.05 * rng.normal(size=(500, 6)),
+        np.hstack([a, b, b + a]) + 0.05 * rng.normal(size=(500, 3)),
+    ]
+    model = GCCA(2, shrinkage=shrinkage, output="consensus").fit(views)
+    scores, columns = model.transform(views), np.hstack(views)
+    points = np.vstack([own.get_offsets() for own in plot.correlation_circle(model)["points"]])
+    fitted = LinearRegression().fit(scores, columns).predict(scores)
+    np.testing.assert_allclose(np.sum(points**2, axis=1), fitted.var(axis=0) / columns.var(axis=0))
+    np.testing.assert_allclose(points[:, 0], np.corrcoef(scores[:, 0], columns.T)[0, 1:])
