@@ -10,12 +10,13 @@ from subcca._estimators.intersection import IntersectionFilter
 from subcca._estimators.transformer import ViewTransformer
 from subcca._inference.noise import Noise
 from subcca._inference.targets import FilterTarget, GccaTarget
+from subcca._moments import checkpoint
+from subcca._moments.census import Census
 from subcca._moments.confounding import Design
 from subcca._moments.count import Count
 from subcca._moments.frame import Frame
 from subcca._moments.moments import Moments, from_pool
 from subcca._moments.pool import Pool
-from subcca._moments.tally import Tally
 from subcca._spectral.structure import Structure
 from subcca._storage import archive
 from subcca._study.completion import Completer
@@ -28,7 +29,7 @@ from subcca._views.layout import Layout
 _PARTS = (
     *(Schema, Layout, Level, Encoding, Adjustment, Completer),
     *(Structure, Noise, GccaTarget, FilterTarget),
-    *(Pool, Count, Design, Tally, Frame),
+    *(Count, Design, Frame, Census),
 )
 
 
@@ -40,7 +41,7 @@ def load(path: str | os.PathLike, *, encoder: Any = None) -> Any:
     """
     builders: dict[str, Callable] = {kind.__name__: kind for kind in _PARTS}
     builders |= {kind.__name__: partial(_linear, kind) for kind in (GCCA, IntersectionFilter)}
-    builders["NeuralGCCA"] = _Neural
+    builders |= {"Pool": checkpoint.restored, "Tally": dict, "NeuralGCCA": _Neural}
     found = archive.read(path, builders, _finished)
     if isinstance(found, _Neural):
         from subcca.neural import NeuralGCCA, _saving  # only these models need torch
@@ -68,8 +69,9 @@ class _Neural(dict):
 
 
 def _linear(kind: type[ViewTransformer], /, **state: Any) -> ViewTransformer:
-    """Version 1 had no streams."""
-    return _restored(kind, **dict.fromkeys(("_stream", "_sums", "_pending")) | state)
+    """Older files have no streams, or no list of lone columns."""
+    older = {"_stream": None, "_sums": None, "_pending": None, "_lone": []}
+    return _restored(kind, **older | state)
 
 
 def _restored(kind: type[ViewTransformer], /, **state: Any) -> ViewTransformer:

@@ -8,6 +8,7 @@ from sklearn.base import clone
 from sklearn.utils import Tags
 
 from subcca._estimators import parameters
+from subcca._estimators.disclosure import refuse_own_effects, refuse_telling_scores, turned
 from subcca._estimators.given import refuse_extras
 from subcca._estimators.reconstruction import Reconstruction
 from subcca._estimators.remarks import (
@@ -21,10 +22,12 @@ from subcca._inference.evidence import Evidence
 from subcca._inference.noise import Noise
 from subcca._inference.targets import is_saturated
 from subcca._moments import routes
+from subcca._moments.checkpoint import packed
 from subcca._moments.groups import WIDEST
 from subcca._moments.intake import Intake
 from subcca._moments.moments import Moments
 from subcca._moments.pool import Policy, Pool
+from subcca._moments.privacy import require_crowd
 from subcca._runtime import arguments
 from subcca._runtime.kernels import Array
 from subcca._runtime.threads import blas_for, blas_for_rows
@@ -35,6 +38,7 @@ from subcca._study.study import Study
 from subcca._views import holes, inputs
 from subcca._views.cases import MISSING, Extras
 from subcca._views.inputs import Schema
+from subcca._views.layout import spans
 
 
 class Fit(NamedTuple):
@@ -63,6 +67,7 @@ class LinearEstimator(Reconstruction, Reports, auto_wrap_output_keys=None):  # t
     random_state: Any
     _stream: Pool | None = None  # what partial_fit has been given
     _sums: Moments | Pool | None = None  # what fit was given, if partial_fit can add to it
+    _lone: list[int]  # the columns in which only one subject or two differ, through all views
 
     # A splitter's groups may be a few sites, so they come only on request.
     __metadata_request__fit: ClassVar = {"confounds": True, "groups": False}
@@ -180,12 +185,14 @@ class LinearEstimator(Reconstruction, Reports, auto_wrap_output_keys=None):  # t
         cautions = (
             cautions_about(whitening, evidence, parameters.is_auto(self.shrinkage)) + fit.cautions
         )
-        completers = None
+        completers, lone = None, moments.lone
         if self.missing != "error":
-            completers = [Completer.of(factor, moments.effective_n) for factor in moments.factors]
+            parts = zip(moments.factors, spans(moments.widths))
+            completers = [Completer.of(own, moments.effective_n, lone[span]) for own, span in parts]
         fitted = {
             "_pilot": None if is_saturated(moments) or study.low_rank_because else moments.whitened,
-            "_noise": Noise(study.independent_n, moments.ranks, whitening.maps),
+            "_noise": Noise(study.independent_n, moments.ranks, whitening.maps, bool(lone.any())),
+            "_lone": lone.nonzero()[0].tolist(),
             "_structure": components.structure,
             "_adjustment": study.adjustment,
             "_completers": completers,
@@ -224,10 +231,17 @@ class LinearEstimator(Reconstruction, Reports, auto_wrap_output_keys=None):  # t
         inputs.require_several(moments.layout)
         return moments.pool.schema if moments.pool else Schema.side_by_side(moments.layout)
 
-    def _saved_state(self) -> dict[str, Any]:
-        if self._adjustment and self._adjustment.holds_a_row:
-            raise ValueError(
-                "Only one subject has some level of the confounds, so its effect is that subject's "
-                "row, and a saved model holds no rows. Merge the level with another, and fit again."
-            )
-        return super()._saved_state()
+    def _for_file(self, sensitive: bool) -> Self:
+        if sensitive and self._sums is not None:
+            sums = self._sums if isinstance(self._sums, Pool) else self._sums.as_pool()
+            return self._twin(_sums=packed(sums))
+        self._require_fitted()
+        if sensitive:
+            return self._twin()
+        require_crowd(self.n_samples_, self.effective_n_)
+        refuse_own_effects(self._adjustment)
+        pilot, ranks = self._pilot, self._noise.ranks
+        if self._lone:
+            refuse_telling_scores(self._structure, np.array(self._lone), ranks, self._schema.layout)
+            pilot = None if pilot is None else turned(pilot, ranks)
+        return self._twin(_sums=None, _pilot=pilot, _noise=self._noise.for_sharing())

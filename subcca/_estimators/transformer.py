@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from subcca._estimators.output import FrameOutput
 from subcca._moments.moments import Moments
+from subcca._moments.privacy import is_sensitive
 from subcca._moments.projection import side_by_side
 from subcca._moments.scores import consensus, correlations
 from subcca._runtime import arguments
@@ -86,10 +87,18 @@ class ViewTransformer(TransformerMixin, FrameOutput, auto_wrap_output_keys=None)
             )
         return signed_squares(correlations(scores, weights))
 
-    def save(self, path: str | os.PathLike) -> None:
-        """Write the model to one file, for ``subcca.load``. It holds no pickle and no rows."""
+    def save(self, path: str | os.PathLike, sensitive: bool = False) -> None:
+        """Write the model to one file, for ``subcca.load``. It holds no pickle and no rows.
+
+        A linear model that would give a subject's row away is refused. ``sensitive=True`` keeps
+        everything, a stream's latest rows included: it is for your own checkpoints.
+        """
+        archive.write(self._for_file(is_sensitive(sensitive)), path)
+
+    def _for_file(self, sensitive: bool) -> Self:
+        """The model that a file is to hold."""
         self._require_fitted()
-        archive.write(self, path)
+        return self
 
     def _saved_state(self) -> dict[str, Any]:
         """Without routing requests and scikit-learn's other notes, which belong to a program."""

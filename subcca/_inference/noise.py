@@ -1,6 +1,6 @@
 """The fitted correlation that unrelated Gaussian views would reach, at this size and shrinkage."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -25,9 +25,20 @@ class Noise:
     n: float
     ranks: list[int]
     maps: list[Array]  # as in ``Whitening``
+    rough: bool = False  # whether the maps are to be used only as ``for_sharing`` gives them
+
+    def for_sharing(self) -> "Noise":
+        """The maps show the views' covariances, of which the ceiling needs only rough spectra."""
+        if not self.rough:
+            return self
+        spectra = (np.linalg.svd(own, compute_uv=False).clip(1e-12) for own in self.maps)
+        maps = [np.diag(2 ** (np.rint(8 * np.log2(own)) / 8)) for own in spectra]
+        return replace(self, maps=maps, rough=False)
 
     def ceiling(self, k: int) -> float:
         """What the largest of k mean correlations stays below, with chance ``LEVEL``."""
+        if self.rough:
+            return self.for_sharing().ceiling(k)
         if len(self.ranks) == 2 and not self.maps:
             return float(noise_threshold(self.n, self.ranks[0], self.ranks[1], 1 - LEVEL))
         count = int(np.clip(_OPERATIONS / sum(self.ranks) ** 3, _FEWEST_DRAWS, _MOST_DRAWS))

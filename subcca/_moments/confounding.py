@@ -6,6 +6,7 @@ from itertools import accumulate
 import numpy as np
 
 from subcca._moments import factor
+from subcca._moments.census import Census
 from subcca._runtime.kernels import Array
 from subcca._views.confounds import Confounds, Encoding
 
@@ -30,10 +31,9 @@ class Design:
         firsts = {start for start, levels in zip(self._starts, self.encoding.levels) if levels}
         return [j for j in range(len(self.subjects)) if j not in firsts]
 
-    @property
-    def holds_a_row(self) -> bool:
-        """Whether some effect is that of one subject alone."""
-        return bool((self.subjects == 1).any())
+    def own_effects(self, census: Census) -> Array:
+        """Mark the effects that are one subject's alone. The census is of the tally's columns."""
+        return np.asarray((self.subjects == 1) | (self.in_full(census.differing) == 1))
 
     def __add__(self, other: "Design") -> "Design":
         declared = self.declared and other.declared
@@ -64,6 +64,13 @@ class Design:
     @property
     def _starts(self) -> list[int]:
         return list(accumulate((len(levels or "1") for levels in self.encoding.levels), initial=0))
+
+
+def column_name(encoding: Encoding, column: int) -> str:
+    """Name a column of the design in a message."""
+    j, level = [(j, v) for j, own in enumerate(encoding.levels) for v in own or [""]][column]
+    where = f"column {encoding.names[j] if encoding.names else j!r} of confounds"
+    return f"{where} (level {level!r})" if level else where
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from subcca._moments.census import Census
 from subcca._moments.pool import Policy, Pool
 from subcca._runtime.threads import blas_for
 from subcca._views import inputs
@@ -98,7 +99,11 @@ class Intake:
         if own.is_crowded:
             return self._add_views(pool, views.on_host(), schema, extras)
         used = None if own.count.n == views.n_rows else used
-        rows = DeviceRows(views, used, batch.weights, own.design_columns(own.cases().design))
+        beside = own.design_columns(own.cases().design)
+        rows = DeviceRows(views, used, batch.weights, beside)
+        parts = [Census.of_tensors(views, view, used) for view in range(len(views.widths))]
+        census = Census.side_by_side([*parts, Census.of(beside)])
         with blas_for(own.width):
-            own = replace(own, tally=own.tally_of(rows, self.policy.grouped), held=(), n_held=0)
+            tally = own.tally_of(rows, self.policy.grouped, census)
+            own = replace(own, tally=tally, held=(), n_held=0)
             return Pool.of_all([pool, own]) if pool else own

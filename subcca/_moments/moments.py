@@ -11,13 +11,15 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from subcca._moments import groups, routes
+from subcca._moments.census import Census
+from subcca._moments.checkpoint import packed
 from subcca._moments.confounding import Confounding, regress_out
 from subcca._moments.count import Count
 from subcca._moments.decompose import NotFinite, check_size, decompose
 from subcca._moments.factor import EPSILON, Factor, epsilons_of
 from subcca._moments.intake import TOO_LARGE, Intake
 from subcca._moments.pool import WEIGHTS_OUT_OF_RANGE, Policy, Pool
-from subcca._moments.privacy import exposed_rows, for_sharing
+from subcca._moments.privacy import for_sharing, is_sensitive
 from subcca._moments.roots import covariance_root, square_root
 from subcca._moments.scatter import Reader
 from subcca._moments.tally import Tally
@@ -65,6 +67,7 @@ class Moments:
     worth: float | None = None  # where weights, confounds or holes make it less than n
     pool: Pool | None = None  # the sums that these came from, with any confounds still in
     confounding: Confounding | None = None
+    census: Census | None = None  # of the views' columns, if their rows were seen
 
     @classmethod
     def from_views(
@@ -121,6 +124,11 @@ class Moments:
         return [factor.rank for factor in self.factors]
 
     @property
+    def lone(self) -> Array:
+        """Mark the columns in which only one subject or two differ from the rest."""
+        return self._census().lone
+
+    @property
     def covariance(self) -> Array:
         """The covariance of all columns side by side, with divisor ``n - 1``."""
         colouring = block_diag(*self._colourings())
@@ -144,18 +152,23 @@ class Moments:
         found *= np.outer(sizes, sizes) * (self.n / count.weight)
         return groups.standing_for_all(found, self.n)
 
-    def save(self, path: str | os.PathLike) -> None:
-        """Write the moments to one file, for ``subcca.load``. It holds no pickle and no rows."""
-        if reason := exposed_rows(pool := self.as_pool()):
-            raise ValueError(reason)
-        archive.write(for_sharing(pool), path)
+    def save(self, path: str | os.PathLike, sensitive: bool = False) -> None:
+        """Write the moments to one file, for ``subcca.load``. It holds no pickle and no rows.
+
+        Sums that would give a row away are refused. ``sensitive=True`` keeps them as they are.
+        """
+        archive.write((packed if is_sensitive(sensitive) else for_sharing)(self.as_pool()), path)
+
+    def counted(self, views: Views) -> "Moments":
+        """With the census of the rows that they were measured on."""
+        return replace(self, census=Census.of_measured(views.blocks, *self._means_and_scales()))
 
     def as_pool(self) -> Pool:
         if self.pool:
             return self.pool
         root = square_root(self.whitened) * np.sqrt(self.n - 1)
         blocks = [root[:, span] @ a for span, a in zip(spans(self.ranks), self._colourings())]
-        tally = Tally.of_root(np.concatenate(self.means), np.hstack(blocks), self.n)
+        tally = Tally.of_root(np.concatenate(self.means), np.hstack(blocks), self.n, self._census())
         schema, count = Schema.side_by_side(self.layout), Count.of(self.n)
         return Pool(schema, count, self.epsilons, knows_means=self.knows_means, tally=tally)
 
@@ -173,6 +186,15 @@ class Moments:
     def __repr__(self) -> str:
         return f"Moments(n={self.n}, widths={self.widths}, ranks={tuple(self.ranks)})"
 
+    def _census(self) -> Census:
+        if self.census:
+            return self.census
+        mean, scale = self._means_and_scales()
+        return Census.of_sums(mean, scale * np.sqrt(1 - 1 / self.n), self.n)
+
+    def _means_and_scales(self) -> tuple[Array, Array]:
+        return np.concatenate(self.means), np.concatenate([f.scale for f in self.factors])
+
     def _colourings(self) -> list[Array]:
         return [factor.colouring() for factor in self.factors]
 
@@ -186,7 +208,7 @@ class Moments:
             axes, known = np.eye(len(f.scale)) if f.axes is None else f.axes, order >= 0
             factors.append(replace(f, scale=f.scale[order] * known, axes=(axes[order].T * known).T))
         means = [mean[order] * (order >= 0) for mean, order in zip(self.means, orders)]
-        arranged = replace(self, layout=layout, means=means, factors=factors)
+        arranged = replace(self, layout=layout, means=means, factors=factors, census=None)
         vars(arranged)["groups"] = self.groups  # the pool keeps its own order
         return arranged
 
@@ -218,6 +240,7 @@ def from_pool(pool: Pool) -> Moments:
         worth=worth,
         pool=pool,
         confounding=confounding,
+        census=pool.tally.census[: sum(layout.widths)],
     )
 
 

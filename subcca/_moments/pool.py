@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from subcca._moments import groups
+from subcca._moments.census import Census
 from subcca._moments.confounding import Design
 from subcca._moments.count import AMPLE_ROWS, Count
 from subcca._moments.dealing import HostRows
@@ -135,17 +136,19 @@ class Pool:
         cases, tally = self.cases(), self.tally
         blocks = cases.views.blocks + self.design_columns(cases.design)
         rows = HostRows(blocks, cases.weights, self.count.n - self.n_held)
-        if not (in_place and tally and tally.absorb(rows)):
-            fresh = self.tally_of(rows, grouped)
+        if in_place and tally and (grown := tally.absorb(rows)):
+            tally = grown
+        else:
+            fresh = self.tally_of(rows, grouped, Census.of(blocks))
             tally = Tally.pooled([tally, fresh]) if tally else fresh
         return replace(self, tally=tally, held=waiting, n_held=self.n_held - rows.n_rows)
 
-    def tally_of(self, rows: Rows, grouped: bool) -> Tally:
+    def tally_of(self, rows: Rows, grouped: bool, census: Census) -> Tally:
         size = min(rows.n_rows, rows.width) + 1
         squares = 6 + 3 * groups.affordable_count(size) * grouped
         job = f"The covariance of {rows.width:,} columns"
         require_memory(squares * size**2 + 4 * size * rows.width, job, "Select fewer columns.")
-        return Tally.of(rows, grouped)
+        return Tally.of(rows, grouped, census)
 
     def design_columns(self, design: Array | None) -> list[Array]:
         """A block of the confounds' columns that a tally has, if there are any."""
@@ -178,9 +181,8 @@ class Pool:
         plain = weights is None and confounds is None and not dropped and self.design is None
         if not (self.tally and alike and plain and self.is_due(len(views), policy)):
             return None
-        if not self.tally.absorb(HostRows(views.blocks, None, self.count.n - self.n_held)):
-            return None
-        return replace(self, count=self.count + Count.of(len(views)))
+        tally = self.tally.absorb(HostRows(views.blocks, None, self.count.n - self.n_held))
+        return tally and replace(self, count=self.count + Count.of(len(views)), tally=tally)
 
     def _tally_as(self, wider: "Pool") -> Tally:
         assert self.tally is not None

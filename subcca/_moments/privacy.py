@@ -5,40 +5,81 @@ from dataclasses import replace
 
 import numpy as np
 
+from subcca._moments.census import ENOUGH, Census
+from subcca._moments.confounding import column_name
 from subcca._moments.pool import Pool
 from subcca._moments.tally import Tally
 from subcca._runtime.kernels import Array
+from subcca._views.layout import Layout, spans
+
+# Two rows are known from their sums, three from one cell more, and four from two.
+_FEWEST_ROWS = 5
 
 
-def exposed_rows(pool: Pool) -> str:
-    """Why no sums of this pool can be shared, if they cannot.
+def is_sensitive(sensitive: object) -> bool:
+    if not isinstance(sensitive, bool | np.bool_):
+        raise ValueError(f"sensitive must be True or False; got {sensitive!r:.60}.")
+    return bool(sensitive)
 
-    The products with a column that is 0 in all rows but one or two are enough to find those rows.
-    """
-    assert pool.tally is not None
-    remedy = "so the sums would give their rows away, and a saved file holds no rows."
-    if pool.design and np.isin(pool.design.subjects, (1, 2)).any():
-        return f"Only one subject or two have some level of the confounds, {remedy} Merge it."
-    spread, layout = pool.tally.spread(), pool.schema.layout
-    mean = spread.frame.shift + spread.frame.in_columns(spread.mean)
-    counts = pool.count.n * (mean / (np.hypot(mean, spread.deviations) + 1e-300)) ** 2
-    columns = [(i, j) for i, width in enumerate(layout.widths) for j in range(width)]
-    for count, column in zip(counts, columns):
-        if pool.count.n > 2 and min(abs(count - 1), abs(count - 2)) < 1e-9:
-            return (
-                f"Only one subject or two are not 0 in {layout.column(*column)}, {remedy} Drop it."
-            )
-    return ""
+
+def refusal(cause: str, remedy: str) -> ValueError:
+    return ValueError(
+        f"{cause}, so the file would give a subject's row away. {remedy}, or save with "
+        "sensitive=True and guard the file as you would the rows."
+    )
+
+
+def lone_column(layout: Layout, column: int) -> str:
+    """The cause of a refusal. ``column`` counts through all views."""
+    view, span = next((i, s) for i, s in enumerate(spans(layout.widths)) if column < s.stop)
+    where = layout.column(view, column - span.start)
+    return f"Only one subject or two differ from the rest in {where}"
+
+
+def require_crowd(n: int, worth: float) -> None:
+    """Refuse a handful of rows, and a handful that outweigh the others."""
+    if worth < _FEWEST_ROWS - 1e-9:
+        raise refusal(
+            f"The {n:,} row(s) are worth {worth:.3g} of equal weight, and not {_FEWEST_ROWS}",
+            "Add rows or even out any weights",
+        )
 
 
 def for_sharing(pool: Pool) -> Pool:
     """In a frame that depends on the totals alone, and with groups that hide their rows."""
+    pool = pool.tallied()
+    require_crowd(pool.count.n, pool.count.worth)
+    _refuse_lone_columns(pool)
     assert pool.tally is not None
     tally = Tally.pooled([pool.tally])
+    if tally.undealt.lone.any() or tally.dealt.lone.any():  # the two are kept apart
+        return replace(pool, tally=tally.ungrouped())
     products = _coarsened(tally.products, (pool.width + 2) * pool.count.heaviest)
+    if len(products) == 1:
+        return replace(pool, tally=tally.ungrouped())
+    products = np.array([products[0], *_without_pairs(products[1:], tally)])
     if len(products) > 2:
         products[1:] = _mixed(products[1:])
-    return replace(pool, tally=Tally(tally.frame, products))
+    if not products[0, -1, -1]:
+        tally = replace(tally, undealt=Census.empty(pool.width), dealt=tally.census)
+    return replace(pool, tally=replace(tally, products=products, room=None))
+
+
+def _refuse_lone_columns(pool: Pool) -> None:
+    assert pool.tally is not None
+    layout, lone = pool.schema.layout, pool.tally.census.lone
+    width = sum(layout.widths)
+    if lone[:width].any():
+        raise refusal(lone_column(layout, int(lone.argmax())), "Drop that column")
+    if design := pool.design:
+        rare = (design.subjects > 0) & (design.subjects < ENOUGH)
+        found = rare if rare.any() else design.in_full(lone[width:])
+        if found.any():
+            where = column_name(design.encoding, int(found.argmax()))
+            raise refusal(
+                f"Only one subject or two have some level of the confounds, in {where}",
+                "Merge it with another",
+            )
 
 
 def _coarsened(products: Array, least: float) -> Array:
@@ -53,6 +94,28 @@ def _coarsened(products: Array, least: float) -> Array:
         else:
             rest = rest + dealt.pop()
     return np.array([rest, *dealt])
+
+
+def _without_pairs(groups: Array, tally: Tally) -> list[Array]:
+    """Pool any two groups that alone vary in some column.
+
+    The total and the scatter of two things give both, however they are mixed, and one of these may
+    have a single subject who differs.
+    """
+    total = tally.spread()
+    least = 1e-9 * total.weight * total.deviations**2
+
+    def varying(group: Array) -> Array:
+        spread = Tally.spread_of(tally.frame, group)
+        return np.asarray(spread.weight * spread.deviations**2 > least)
+
+    found, marks = list(groups), [varying(group) for group in groups]
+    while (paired := np.sum(marks, axis=0) == 2).any():
+        first, second = np.flatnonzero([own[paired.argmax()] for own in marks])
+        found[first] = found[first] + found.pop(second)
+        marks[first] = varying(found[first])
+        del marks[second]
+    return found
 
 
 def _mixed(groups: Array) -> Array:

@@ -1,17 +1,21 @@
 """``Tally``: sums of products that merge, and that stay accurate in any order of merging."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Protocol
 
 import numpy as np
 from scipy.linalg import lapack
 
 from subcca._moments import groups
+from subcca._moments.census import Census
 from subcca._moments.dealing import HostRows, squares
 from subcca._moments.factor import EPSILON, reciprocal
 from subcca._moments.frame import Frame, Spread, row_basis, suited_frame
 from subcca._runtime.kernels import Array, kernel
+from subcca._views.blocks import Block
 
 # A shift this many variances from the mean has cost four digits.
 _FURTHEST_SHIFT = 1e4
@@ -41,16 +45,19 @@ class Rows(Protocol):
 class Tally:
     """``products[g]`` is the upper triangle of the weighted sum of ``[u, 1]' [u, 1]`` in group g.
 
-    Group 0 has the rows that were not dealt at random. ``room`` is how large each coordinate's
-    sum of squares may become in this frame, or None if the frame cannot take more rows.
+    Group 0 has the rows that were not dealt at random; ``undealt`` is their census, and ``dealt``
+    that of the others. ``room`` is how large each coordinate's sum of squares may become in this
+    frame, or None if the frame cannot take more rows.
     """
 
     frame: Frame
     products: Array
+    undealt: Census
+    dealt: Census
     room: Array | None = None
 
     @classmethod
-    def of(cls, rows: Rows, grouped: bool) -> "Tally":
+    def of(cls, rows: Rows, grouped: bool, census: Census) -> "Tally":
         """One pass; or two, if the first shows that its frame lost digits."""
         frame = rows.anchor()
         if not (np.maximum(np.abs(frame.shift), frame.scale) < LARGEST).all():
@@ -63,27 +70,29 @@ class Tally:
             basis = row_basis(standardized)
             frame = replace(frame, root=basis.T, inverse=basis)
         n_groups = groups.affordable_count(frame.size) * grouped
-        first = cls(frame, rows.products(frame, n_groups))
+        parts = (Census.empty(rows.width), census)[:: 1 if n_groups else -1]
+        first = cls(frame, rows.products(frame, n_groups), *parts)
         if not squares(first.products).max() < LARGEST:  # an outlier that the anchor did not see
             low, high = rows.extremes()
             if not np.abs([low, high]).max() < LARGEST or frame.root is not None:
                 raise FloatingPointError
             frame = Frame(frame.shift, np.where(high > low, high - low, 1.0))
-            first = cls(frame, rows.products(frame, n_groups))
+            first = cls(frame, rows.products(frame, n_groups), *parts)
         spread = first.spread()
         better, growth = suited_frame([spread])
         near = spread.mean**2 <= _FURTHEST_SHIFT * spread.covariance.diagonal()
         if better.root is None and frame.root is None and near.all():
             return first._with_room(growth)
-        return cls(better, rows.products(better, n_groups))._with_room(growth)
+        return cls(better, rows.products(better, n_groups), *parts)._with_room(growth)
 
     @classmethod
-    def of_root(cls, mean: Array, root: Array, weight: float) -> "Tally":
+    def of_root(cls, mean: Array, root: Array, weight: float, census: Census) -> "Tally":
         """Of rows whose weighted scatter about their mean is ``root.T @ root``."""
         products = np.eye(len(root) + 1)
         products[-1, -1] = weight
         scale = np.abs(root).max(axis=0, initial=0)
-        return cls(Frame(mean, scale, root * reciprocal(scale)), products[None])
+        frame = Frame(mean, scale, root * reciprocal(scale))
+        return cls(frame, products[None], census, Census.empty(len(mean)))
 
     @classmethod
     def pooled(cls, parts: Sequence["Tally"]) -> "Tally":
@@ -103,20 +112,34 @@ class Tally:
             matrix[:-1][squares(part.products) == 0] = 0
             for source, target in zip(sources, targets):
                 products[target] += np.triu(matrix.T @ mirrored(part.products[source]) @ matrix)
-        return cls(frame, products)._with_room(growth)
+        undealt = reduce(operator.add, (part.undealt for part in parts))
+        dealt = reduce(operator.add, (part.dealt for part in parts))
+        if not n_groups:
+            undealt, dealt = undealt + dealt, Census.empty(len(frame.scale))
+        return cls(frame, products, undealt, dealt)._with_room(growth)
 
-    def absorb(self, rows: HostRows) -> bool:
-        """Add rows in place, if the frame suits them."""
+    @property
+    def census(self) -> Census:
+        return self.undealt + self.dealt
+
+    def absorb(self, rows: HostRows) -> "Tally | None":
+        """With more rows, if the frame suits them. They are added in place: this one is spent."""
         if self.room is None or not self.products.flags.carray:  # as joblib may map it
-            return False
-        return rows.add_to(self.products, self.frame, self.room - squares(self.products))
+            return None
+        grown = self._counting(rows.blocks)
+        fits = rows.add_to(self.products, self.frame, self.room - squares(self.products))
+        return grown if fits else None
 
     def spread(self) -> Spread:
-        total = mirrored(self.products.sum(axis=0))
+        return self.spread_of(self.frame, self.products.sum(axis=0))
+
+    @staticmethod
+    def spread_of(frame: Frame, upper: Array) -> Spread:
+        total = mirrored(upper)
         weight = float(total[-1, -1])
         total /= weight
         mean = total[-1, :-1]
-        return Spread(self.frame, weight, mean, total[:-1, :-1] - np.outer(mean, mean))
+        return Spread(frame, weight, mean, total[:-1, :-1] - np.outer(mean, mean))
 
     def mean_and_root(self) -> tuple[Array, Array]:
         """Of the columns: ``root.T @ root`` is their covariance, with the weight as divisor."""
@@ -158,10 +181,22 @@ class Tally:
         for column, others in complements.items():
             shift[column] = 1 - frame.shift[others].sum()
             found[:, column] = -root[:, others] @ frame.scale[others]
-        return Tally(Frame(shift, scale, found), self.products)
+        # Complements are levels of confounds, whose subjects their ``Design`` counts.
+        parts = (
+            own.recoded(order).cleared(list(complements)) for own in (self.undealt, self.dealt)
+        )
+        return Tally(Frame(shift, scale, found), self.products, *parts)
 
     def ungrouped(self) -> "Tally":
-        return Tally(self.frame, self.products.sum(axis=0, keepdims=True))
+        products = self.products.sum(axis=0, keepdims=True)
+        return Tally(self.frame, products, self.census, Census.empty(len(self.frame.scale)))
+
+    def _counting(self, blocks: Sequence[Block]) -> "Tally":
+        if len(self.products) > 1:
+            return Tally(
+                self.frame, self.products, self.undealt, self.dealt.plus(blocks), self.room
+            )
+        return replace(self, undealt=self.undealt.plus(blocks))
 
     def _with_room(self, growth: float) -> "Tally":
         if not growth:

@@ -13,6 +13,8 @@ from subcca._views.container import Views
 
 _LEAST_VARIANCE = 1e-6
 _MOST_ROUNDS, _SETTLED = 12, 1e-2
+# In standard errors of a correlation, which is also what one subject adds to it.
+_STEP = 2.0
 
 
 @dataclass(frozen=True)
@@ -23,21 +25,28 @@ class Completer:
     shape: Array
 
     @classmethod
-    def of(cls, factor: Factor, n: float) -> "Completer":
-        """The whole covariance where rows are ample, and otherwise probabilistic PCA."""
+    def of(cls, factor: Factor, n: float, lone: Array | None = None) -> "Completer":
+        """The whole covariance where rows are ample, and otherwise probabilistic PCA.
+
+        ``lone`` marks the columns through which an exact covariance would show a subject's row.
+        """
+        least = _LEAST_VARIANCE
+        if lone is not None and lone.any():
+            factor = _rounded(factor, lone, _STEP / np.sqrt(n))
+            least += factor.rank * _STEP**2 / (12 * n)  # what the rounding adds
         width = int(np.count_nonzero(factor.scale))
         if not width:
             return cls(factor.scale, np.zeros((len(factor.scale), 0)))
         _, sizes, turn = np.linalg.svd(factor.root)
         variances = sizes**2
         if n >= AMPLE_ROWS * width:
-            noise = max(variances[-1] * (factor.rank == width), _LEAST_VARIANCE)
+            noise = max(variances[-1] * (factor.rank == width), least)
             kept = variances > noise
         else:
             # Gavish and Donoho's (2014) threshold for an unknown level of noise.
             aspect = min(n, width) / max(n, width)
             kept = sizes > np.polyval([0.56, -0.95, 1.82, 1.43], aspect) * np.median(sizes)
-            noise = max(variances[~kept].sum() / (width - kept.sum()), _LEAST_VARIANCE)
+            noise = max(variances[~kept].sum() / (width - kept.sum()), least)
         shape = turn[kept].T * np.sqrt((1 - noise / variances[kept]).clip(0))
         shape = shape if factor.axes is None else factor.axes @ shape
         return cls(factor.scale, np.ascontiguousarray(shape))
@@ -50,6 +59,20 @@ class Completer:
         rows = np.ascontiguousarray(centred * reciprocal(self.scale))
         _fill(rows, self.shape)
         return np.where(gone, rows * self.scale, centred)
+
+
+def _rounded(factor: Factor, lone: Array, step: float) -> Factor:
+    """Of the other columns, with the loadings of their principal components rounded.
+
+    Leaving the lone ones out is not enough: the model's weights and loadings would put them back.
+    """
+    scale, loadings = factor.scale * ~lone, factor.loadings() * ~lone[:, None]
+    rank = min(factor.rank, np.count_nonzero(scale))
+    loadings = loadings @ np.linalg.eigh(loadings.T @ loadings)[1][:, factor.rank - rank :]
+    loadings = np.rint(loadings / step) * step
+    variances, turn = np.linalg.eigh(loadings.T @ loadings)
+    sizes = np.sqrt(variances.clip(_LEAST_VARIANCE))
+    return Factor(scale, loadings @ turn / sizes, np.diag(sizes), np.diag(1 / sizes))
 
 
 @kernel

@@ -117,7 +117,21 @@ class Adjustment:
     encoding: Encoding
     centre: Array
     effects: list[Array]
-    holds_a_row: bool  # whether some effect is that of one subject alone
+    holds_a_row: bool  # whether some effect is that of one subject alone,
+    own_effect: int | None = None  # and which, unless it is a combination
+
+    @classmethod
+    def of(
+        cls,
+        encoding: Encoding,
+        centre: Array,
+        effects: list[Array],
+        own: Array,
+        mixed: bool = False,
+    ) -> "Adjustment":
+        """``own`` marks the effects of one subject alone; ``mixed``, that a combination is one."""
+        first = int(own.argmax()) if own.any() else None
+        return cls(encoding, centre, effects, mixed or first is not None, first)
 
     def design(self, given: Any, views: Views, optional: Array) -> Array:
         """NaN in any ``optional`` row whose confounds are missing."""

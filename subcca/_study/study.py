@@ -9,6 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from subcca._moments import groups
+from subcca._moments.census import Census
 from subcca._moments.count import Count
 from subcca._moments.factor import epsilons_of
 from subcca._moments.moments import Moments, from_pool, measure
@@ -20,7 +21,7 @@ from subcca._study.completion import completed
 from subcca._study.em import Likelihood
 from subcca._study.regression import Adjustment, Regression
 from subcca._views import holes
-from subcca._views.blocks import dense
+from subcca._views.blocks import Block, dense
 from subcca._views.cases import Cases, Extras, left_out
 from subcca._views.container import Views
 from subcca._views.layout import spans
@@ -57,10 +58,15 @@ class Study:
     @classmethod
     def read(cls, views: Views, missing: str, extras: Extras) -> "Study":
         if missing == "error" and not extras.given:
-            return cls(*measure(views))
+            return cls._of_plain(views)
         cases = Cases.read(views, missing, extras)
         study, dropped = cls.of(cases), left_out(views, len(cases.views))
         return replace(study, dropped=dropped) if dropped else study
+
+    @classmethod
+    def _of_plain(cls, views: Views, families: Array | None = None) -> "Study":
+        moments, views = measure(views)
+        return cls(moments.counted(views), views, families)
 
     @classmethod
     def of_pool(cls, pool: Pool) -> "Study":
@@ -75,11 +81,12 @@ class Study:
             return cls(moments, dropped=pool.dropped if pool else 0)
         spent, adjustment = found.spent if found else 0, None
         _require_enough(moments.n, pool.count.worth, spent)
-        if found and (design := pool.design):
+        if found and (design := pool.design) and pool.tally:
             effects = design.in_full(found.effects)
             own = [effects[:, span] for span in spans(pool.schema.layout.widths)]
             centre = design.in_full(found.centre)
-            adjustment = Adjustment(design.encoding, centre, own, design.holds_a_row)
+            alone = design.own_effects(pool.tally.census[sum(moments.widths) :])
+            adjustment = Adjustment.of(design.encoding, centre, own, alone)
         count = pool.count.rows - spent
         return cls(moments, spent=spent, count=count, adjustment=adjustment, dropped=pool.dropped)
 
@@ -88,7 +95,7 @@ class Study:
         views = cases.views
         whole = cases.whole or all(map(holes.is_finite, views.blocks))
         if not len(views) or (whole and cases.weights is None and cases.design is None):
-            return cls(*measure(views), cases.families)
+            return cls._of_plain(views, cases.families)
         require_memory(3 * math.prod(views.shape), "Adjusting the rows", "Use fewer.")
         count = Count.of(len(views), cases.weights)
         regression, worth = Regression(cases.design, _scaled(cases.weights, count)), count.worth
@@ -98,19 +105,32 @@ class Study:
         else:
             study, effects, share = _of_incomplete(views, regression, worth)
         _require_enough(len(views), worth * share, regression.spent)
-        adjustment = None
+        adjustment, holey = None, None if whole else views
         if cases.encoding is not None:
-            adjustment = Adjustment(
-                cases.encoding, regression.centre, effects, regression.fits_a_row
+            alone = _census([cases.design], holey, 1).differing == 1
+            adjustment = Adjustment.of(
+                cases.encoding, regression.centre, effects, alone, regression.fits_a_row
             )
+        census = _census(views.blocks, holey, 2)
         return replace(
             study,
-            moments=replace(study.moments, worth=worth * share - regression.spent),
+            moments=replace(study.moments, worth=worth * share - regression.spent, census=census),
             families=cases.families,
             spent=regression.spent,
             count=count.rows * share - regression.spent,
             adjustment=adjustment,
         )
+
+
+def _census(blocks: list[Block], holey: Views | None, few: int) -> Census:
+    """Where views have holes, it is enough that few subjects differ among those with one view."""
+    found = Census.of(blocks)
+    if holey is not None:
+        for missing, width in zip(holes.missing_counts(holey).T, holey.layout.widths):
+            if not (present := missing < width).all():
+                own = Census.of([block[present] for block in blocks])
+                found = own.where(own.lone & (own.differing <= few), found)
+    return found
 
 
 def _scaled(weights: Array | None, count: Count) -> Array:

@@ -1,5 +1,8 @@
+import copy
 import multiprocessing
+import pickle
 import sys
+import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
@@ -7,7 +10,9 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from benchmarks.simulate import planted
-from subcca import GCCA, IntersectionFilter
+from subcca import GCCA, IntersectionFilter, load
+from subcca._moments import routes
+from tests.routes.feeding import assert_same_fit
 
 
 def analysis(seed):
@@ -36,6 +41,66 @@ def test_concurrent_fits_give_the_serial_answer(workers):
         with workers() as pool:
             np.testing.assert_array_equal(list(pool.map(analysis, range(4), timeout=120)), serial)
         assert {p["num_threads"] for p in threadpool_info() if p["user_api"] == "blas"} == {2}
+
+
+@pytest.fixture
+def hasty_threads():
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(before)
+
+
+@pytest.mark.parametrize("size", [50, 4000])
+def test_batches_from_several_threads_all_count(rng, hasty_threads, size):
+    batches = [planted(rng, size, (4, 5), (2,))[0] for _ in range(40)]
+    model, start = GCCA(1), threading.Barrier(4)
+
+    def feed(first):
+        start.wait(60)  # so that the first batches arrive at once
+        for batch in batches[first::4]:
+            model.partial_fit(batch)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(feed, range(4)))
+    assert_same_fit(model, GCCA(1).fit([np.vstack(parts) for parts in zip(*batches)]))
+
+
+def test_a_stream_is_read_whole_while_another_thread_adds_to_it(rng, hasty_threads, tmp_path):
+    batch = planted(rng, 4000, (4, 5), (2,))[0]
+    model, expected, fed = GCCA(1).partial_fit(batch), GCCA(1).fit(batch), [1]
+    done = threading.Event()
+
+    def feed():
+        while not done.wait(1e-4):
+            fed.append(model.partial_fit(batch))
+
+    def saved(sensitive):
+        model.save(tmp_path / "file", sensitive)
+        return load(tmp_path / "file")
+
+    with ThreadPoolExecutor(1) as pool:
+        feeding = pool.submit(feed)
+        try:
+            for _ in range(10):
+                twins = [copy.copy(model), copy.deepcopy(model), pickle.loads(pickle.dumps(model))]
+                for own in (model, *twins, saved(False), saved(True)):
+                    moments = own.moments_
+                    assert moments.pool.tally.products[:, -1, -1].sum() == pytest.approx(moments.n)
+                np.testing.assert_allclose(model.loadings_[0], expected.loadings_[0], atol=1e-9)
+                np.testing.assert_allclose(model.score(batch), expected.score(batch))
+        finally:
+            done.set()
+        feeding.result()
+    assert model.moments_.n == 4000 * len(fed)
+
+
+def test_unrelated_streams_do_not_wait_for_each_other(views, monkeypatch):
+    both_inside, added = threading.Barrier(2), routes.added
+    monkeypatch.setattr(routes, "added", lambda *args: (both_inside.wait(60), added(*args))[1])
+    with ThreadPoolExecutor(2) as pool:
+        models = list(pool.map(lambda model: model.partial_fit(views), [GCCA(), GCCA()]))
+    assert [model.n_samples_ for model in models] == [len(views[0])] * 2
 
 
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])

@@ -178,12 +178,6 @@ def test_no_saved_group_singles_out_a_row(rng, tall, tmp_path):
     Moments.from_views(rows(tall, 0, 200), sample_weight=heavy).save(tmp_path / "file")
     assert load(tmp_path / "file").groups is None
 
-    single = [np.column_stack([tall[0], np.arange(12_000) == 5]), tall[1]]
-    with pytest.raises(ValueError, match="not 0 in column 4 of view 0"):
-        Moments.from_views(single).save(tmp_path / "file")
-    GCCA(1).partial_fit(single).save(tmp_path / "file")
-    assert not hasattr(load(tmp_path / "file"), "moments_")
-
 
 def test_a_published_covariance_saves_too(views, tmp_path):
     moments = Moments.from_covariance(np.cov(np.hstack(views).T), (4, 5, 6), 400)

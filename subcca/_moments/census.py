@@ -1,0 +1,194 @@
+"""Find the lone columns: those in which all subjects but one or two have the same value.
+
+The covariances with such a column are, up to a factor, the row of the subject who differs, or the
+sum of the two. Sums cannot show which columns those are, so the rows are asked.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from subcca._runtime.kernels import Array, kernel
+from subcca._views.blocks import Block
+from subcca._views.layout import spans
+
+if TYPE_CHECKING:
+    from subcca._moments.device import DeviceViews
+
+# This many subjects must differ from the commonest value.
+ENOUGH = 3
+_ROUNDING = 4 * float(np.finfo(np.float64).eps)
+_FIRST_ROWS, _WINDOW_CELLS, _SPARSE_ROWS = 8, 2**18, 2**14
+
+
+@dataclass(frozen=True)
+class Census:
+    """Each column's first three values, and how often each was seen, up to three times.
+
+    That is enough to merge. A column in which enough subjects differ is cleared: it is read no
+    further, and its values are forgotten. A few rows clear most columns.
+    """
+
+    values: Array
+    counts: Array
+
+    @classmethod
+    def empty(cls, width: int) -> "Census":
+        return cls(np.zeros((width, ENOUGH)), np.zeros((width, ENOUGH), np.int8))
+
+    @classmethod
+    def of(cls, blocks: Sequence[Block]) -> "Census":
+        """Of blocks side by side. Holes do not count."""
+        return cls.empty(sum(block.shape[1] for block in blocks)).plus(blocks)
+
+    @classmethod
+    def of_measured(cls, blocks: Sequence[Block], mean: Array, scale: Array) -> "Census":
+        """Spares the constant columns, which would be read to their end."""
+        if scale.all():
+            return cls.of(blocks)
+        constant = cls.of([np.tile(mean, (min(blocks[0].shape[0], ENOUGH), 1))])
+        found = cls.empty(len(mean)).cleared(scale == 0).plus(blocks)
+        return constant.where(scale == 0, found)
+
+    @classmethod
+    def of_sums(cls, mean: Array, deviations: Array, n: int) -> "Census":
+        """Without rows: the constant columns, and those that seem 0 in all rows but one or two."""
+        carriers = n * (mean / (np.hypot(mean, deviations) + 1e-300)) ** 2
+        few = np.rint(carriers) * (np.abs(carriers - np.rint(carriers)) < 1e-9)
+        lone = (few > 0) & (few < ENOUGH) & (few < n)
+        rows = np.arange(min(n, 2 * ENOUGH))[:, None]
+        found = cls.of([np.where(lone, (rows < few) * mean * n / few.clip(1), mean)])
+        return found.cleared(~lone & (deviations > _ROUNDING * np.abs(mean)))
+
+    @classmethod
+    def of_tensors(cls, views: "DeviceViews", view: int, used: Array | None) -> "Census":
+        """Each column's three least and three greatest values decide, so no row leaves a device."""
+        found = cls.empty(views.widths[view])
+        for rows, columns in _windows(found.counts, views.n_rows if used is None else len(used)):
+            window = views.take(view, rows if used is None else views.send(used[rows]))
+            cells = window.detach()[:, views.send(columns)].double()
+            counts = min(len(cells), ENOUGH), min(max(len(cells) - ENOUGH, 0), ENOUGH)
+            for count, largest in zip(counts, (False, True)):
+                ends = cells.topk(count, 0, largest).values.numpy(force=True)
+                _add_rows(found.values, found.counts, columns, ends.copy())
+        return found
+
+    @classmethod
+    def side_by_side(cls, parts: Sequence["Census"]) -> "Census":
+        return cls(np.vstack([p.values for p in parts]), np.vstack([p.counts for p in parts]))
+
+    @property
+    def differing(self) -> Array:
+        """How many subjects differ from each column's commonest value; at least 3 once cleared."""
+        return _differing(self.counts)
+
+    @property
+    def lone(self) -> Array:
+        differing = self.differing
+        return (differing > 0) & (differing < ENOUGH)
+
+    def plus(self, blocks: Sequence[Block]) -> "Census":
+        """With more rows."""
+        if not len(_undecided(self.counts)):
+            return self
+        values, counts = self.values.copy(), self.counts.copy()
+        for block, span in zip(blocks, spans(block.shape[1] for block in blocks)):
+            _add_block(values[span], counts[span], block)
+        return Census(values, counts)
+
+    def __add__(self, other: "Census") -> "Census":
+        values, counts = self.values.copy(), self.counts.copy()
+        columns = np.arange(len(values)).repeat(ENOUGH)
+        _add_cells(
+            values, counts, columns, other.values.flatten(), other.counts.astype(int).ravel()
+        )
+        return Census(values, counts)
+
+    def __getitem__(self, columns: slice) -> "Census":
+        return Census(self.values[columns], self.counts[columns])
+
+    def recoded(self, order: Array) -> "Census":
+        """With its columns in this order, where -1 is a column of zeros."""
+        zeros = Census.of([np.zeros((min(self.counts[0].sum(), ENOUGH), len(order)))])
+        return Census(self.values[order], self.counts[order]).where(order >= 0, zeros)
+
+    def where(self, chosen: Array, other: "Census") -> "Census":
+        """Ours in the chosen columns, and the other's in the rest."""
+        pairs = (self.values, other.values), (self.counts, other.counts)
+        return Census(*(np.where(chosen[:, None], *pair) for pair in pairs))
+
+    def cleared(self, columns: Any) -> "Census":
+        values, counts = self.values.copy(), self.counts.copy()
+        values[columns], counts[columns] = range(ENOUGH), ENOUGH
+        return Census(values, counts)
+
+
+def _windows(counts: Array, n: int, least: int = 0) -> Iterator[tuple[slice, Array]]:
+    """Ever more rows at a time, and the columns that are still undecided, while there are any."""
+    start, size = 0, _FIRST_ROWS
+    while start < n and len(columns := _undecided(counts)):
+        yield slice(start, start + size), columns
+        most = max(_WINDOW_CELLS // len(columns), _FIRST_ROWS, least)
+        start, size = start + size, min(8 * size, most)
+
+
+def _add_block(values: Array, counts: Array, block: Block) -> None:
+    is_dense = isinstance(block, np.ndarray)
+    for rows, columns in _windows(counts, block.shape[0], 0 if is_dense else _SPARSE_ROWS):
+        window = block[rows] if len(columns) == len(counts) else block[rows][:, columns]
+        if is_dense:
+            _add_rows(values, counts, columns, np.array(window, np.float64, order="C"))
+            continue
+        cells = window.tocoo()
+        cells.sum_duplicates()
+        ones = np.ones(len(cells.data), int)
+        zeros = window.shape[0] - np.bincount(cells.col, minlength=len(columns))
+        _add_cells(values, counts, columns[cells.col], cells.data.astype(np.float64), ones)
+        _add_cells(values, counts, columns, np.zeros(len(columns)), zeros)
+
+
+@kernel
+def _differing(counts: Array) -> Array:
+    found = np.empty(len(counts), np.int64)
+    for j in range(len(counts)):
+        a, b, c = counts[j, 0], counts[j, 1], counts[j, 2]
+        found[j] = a + b + c - max(a, b, c)
+    return found
+
+
+def _undecided(counts: Array) -> Array:
+    return (_differing(counts) < ENOUGH).nonzero()[0]
+
+
+@kernel
+def _add_rows(values: Array, counts: Array, columns: Array, rows: Array) -> None:
+    for i in range(len(rows)):
+        for at in range(len(columns)):
+            j = columns[at]
+            if rows[i, at] != values[j, 0] or counts[j, 0] < ENOUGH:
+                _add(values, counts, j, rows[i, at], 1)
+
+
+@kernel
+def _add_cells(values: Array, counts: Array, columns: Array, cells: Array, times: Array) -> None:
+    for at in range(len(columns)):
+        _add(values, counts, columns[at], cells[at], times[at])
+
+
+@kernel
+def _add(values: Array, counts: Array, j: int, value: float, times: int) -> None:
+    if np.isnan(value) or not times:
+        return
+    for a in range(ENOUGH):
+        if not counts[j, a]:
+            values[j, a] = value
+        if abs(values[j, a] - value) <= _ROUNDING * abs(value):
+            counts[j, a] = min(counts[j, a] + times, ENOUGH)
+            x, y, z = counts[j, 0], counts[j, 1], counts[j, 2]
+            if x + y + z - max(x, y, z) < ENOUGH:
+                return
+            break
+    for a in range(ENOUGH):  # made-up values, which clear any column that they are added to
+        values[j, a], counts[j, a] = a, ENOUGH
