@@ -70,7 +70,7 @@ class _Neural(dict):
 
 def _linear(kind: type[ViewTransformer], /, **state: Any) -> ViewTransformer:
     """Older files have no streams, or no list of lone columns."""
-    older = {"_stream": None, "_sums": None, "_pending": None, "_lone": []}
+    older: dict[str, Any] = {"_stream": None, "_sums": None, "_pending": None, "_lone": []}
     return _restored(kind, **older | state)
 
 

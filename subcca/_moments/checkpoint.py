@@ -32,7 +32,8 @@ def restored(**state: Any) -> Pool:
             for part, weight in {"undealt": undealt, "dealt": sum(dealt)}.items():
                 tally[part] = found if weight else Census.empty(len(found.values))
         state["tally"] = Tally(**tally)
-    return Pool(**state | {"held": tuple(_restored_batch(**own) for own in state["held"])})
+    state["held"] = tuple(_restored_batch(**own) for own in state["held"])
+    return Pool(**state)
 
 
 def _packed_batch(batch: Batch) -> dict[str, Any]:

@@ -182,7 +182,9 @@ class Pool:
         if not (self.tally and alike and plain and self.is_due(len(views), policy)):
             return None
         tally = self.tally.absorb(HostRows(views.blocks, None, self.count.n - self.n_held))
-        return tally and replace(self, count=self.count + Count.of(len(views)), tally=tally)
+        return (
+            replace(self, count=self.count + Count.of(len(views)), tally=tally) if tally else None
+        )
 
     def _tally_as(self, wider: "Pool") -> Tally:
         assert self.tally is not None

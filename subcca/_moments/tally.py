@@ -70,7 +70,8 @@ class Tally:
             basis = row_basis(standardized)
             frame = replace(frame, root=basis.T, inverse=basis)
         n_groups = groups.affordable_count(frame.size) * grouped
-        parts = (Census.empty(rows.width), census)[:: 1 if n_groups else -1]
+        nobody = Census.empty(rows.width)
+        parts = (nobody, census) if n_groups else (census, nobody)
         first = cls(frame, rows.products(frame, n_groups), *parts)
         if not squares(first.products).max() < LARGEST:  # an outlier that the anchor did not see
             low, high = rows.extremes()
@@ -182,10 +183,10 @@ class Tally:
             shift[column] = 1 - frame.shift[others].sum()
             found[:, column] = -root[:, others] @ frame.scale[others]
         # Complements are levels of confounds, whose subjects their ``Design`` counts.
-        parts = (
+        undealt, dealt = (
             own.recoded(order).cleared(list(complements)) for own in (self.undealt, self.dealt)
         )
-        return Tally(Frame(shift, scale, found), self.products, *parts)
+        return Tally(Frame(shift, scale, found), self.products, undealt, dealt)
 
     def ungrouped(self) -> "Tally":
         products = self.products.sum(axis=0, keepdims=True)

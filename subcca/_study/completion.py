@@ -67,7 +67,7 @@ def _rounded(factor: Factor, lone: Array, step: float) -> Factor:
     Leaving the lone ones out is not enough: the model's weights and loadings would put them back.
     """
     scale, loadings = factor.scale * ~lone, factor.loadings() * ~lone[:, None]
-    rank = min(factor.rank, np.count_nonzero(scale))
+    rank = min(factor.rank, int(np.count_nonzero(scale)))
     loadings = loadings @ np.linalg.eigh(loadings.T @ loadings)[1][:, factor.rank - rank :]
     loadings = np.rint(loadings / step) * step
     variances, turn = np.linalg.eigh(loadings.T @ loadings)
