@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from subcca._moments.frame import Spread
 from subcca._runtime.kernels import Array, kernel
 from subcca._views.blocks import Block
 from subcca._views.layout import spans
@@ -123,6 +124,32 @@ class Census:
         values, counts = self.values.copy(), self.counts.copy()
         values[columns], counts[columns] = range(ENOUGH), ENOUGH
         return Census(values, counts)
+
+
+def lone_references(spread: Spread, subjects: Array, n: float, most: int) -> Array:
+    """Mark the first of adjacent indicators whose left-out level has from 1 to ``most`` subjects.
+
+    No one column shows that level, but their sum does. ``subjects`` counts the rows of ``n`` in
+    which each of the last columns is 1.
+    """
+    skip = len(spread.frame.scale) - len(subjects)
+    mean = (spread.frame.shift + spread.frame.in_columns(spread.mean))[skip:]
+    binary = _is_binary(mean, spread.deviations[skip:].clip(0, 1) ** 2)
+    totals = np.cumsum([0, *np.where(binary, subjects / n, 2)])
+    stops = np.searchsorted(totals, totals[:-1] + 1 - 0.01 / n) - 1
+    found = totals[stops] - totals[:-1] > 1 - (most + 0.5) / n
+    found &= stops > np.arange(len(stops)) + 1
+    if found.any():
+        terms = np.where(binary, np.vstack([spread.frame.colouring[:, skip:], mean]), 0)
+        running = np.pad(terms.cumsum(axis=1), ((0, 0), (1, 0)))
+        sums = running[:, stops[found]] - running[:, :-1][:, found]
+        found[found] = _is_binary(sums[-1], np.sum(spread.covariance @ sums[:-1] * sums[:-1], 0))
+    return np.asarray(found)
+
+
+def _is_binary(mean: Array, variance: Array) -> Array:
+    share = mean.clip(0, 1)
+    return np.asarray(np.isclose(variance, share * (1 - share), 1e-4, 0) & (share == mean))
 
 
 def _windows(counts: Array, n: int, least: int = 0) -> Iterator[tuple[slice, Array]]:

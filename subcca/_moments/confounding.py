@@ -6,7 +6,8 @@ from itertools import accumulate
 import numpy as np
 
 from subcca._moments import factor
-from subcca._moments.census import Census
+from subcca._moments.census import lone_references
+from subcca._moments.tally import Tally
 from subcca._runtime.kernels import Array
 from subcca._views.confounds import Confounds, Encoding
 
@@ -31,9 +32,14 @@ class Design:
         firsts = {start for start, levels in zip(self._starts, self.encoding.levels) if levels}
         return [j for j in range(len(self.subjects)) if j not in firsts]
 
-    def own_effects(self, census: Census) -> Array:
-        """Mark the effects that are one subject's alone. The census is of the tally's columns."""
-        return np.asarray((self.subjects == 1) | (self.in_full(census.differing) == 1))
+    def lone(self, tally: Tally, n: int, most: int) -> Array:
+        """Mark the columns of the encoding that single out from 1 to ``most`` of the n subjects."""
+        differing = tally.census.differing[len(tally.frame.scale) - len(self.kept) :]
+        references = lone_references(tally.spread(), self.subjects[self.kept], n, most)
+        for counts in (self.subjects, self.in_full(differing), self.in_full(references)):
+            if (found := (counts > 0) & (counts <= most) & (counts < n)).any():
+                break
+        return np.asarray(found)
 
     def __add__(self, other: "Design") -> "Design":
         declared = self.declared and other.declared

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from subcca._moments.census import ENOUGH, Census
+from subcca._moments.census import ENOUGH, Census, lone_references
 from subcca._moments.confounding import column_name
 from subcca._moments.pool import Pool
 from subcca._moments.tally import Tally
@@ -67,19 +67,20 @@ def for_sharing(pool: Pool) -> Pool:
 
 def _refuse_lone_columns(pool: Pool) -> None:
     assert pool.tally is not None
-    layout, lone = pool.schema.layout, pool.tally.census.lone
-    width = sum(layout.widths)
-    if lone[:width].any():
+    layout, count, spread = pool.schema.layout, pool.count, pool.tally.spread()
+    width, most = sum(layout.widths), ENOUGH - 1
+    if (lone := pool.tally.census.lone[:width]).any():
         raise refusal(lone_column(layout, int(lone.argmax())), "Drop that column")
-    if design := pool.design:
-        rare = (design.subjects > 0) & (design.subjects < ENOUGH)
-        found = rare if rare.any() else design.in_full(lone[width:])
-        if found.any():
-            where = column_name(design.encoding, int(found.argmax()))
-            raise refusal(
-                f"Only one subject or two have some level of the confounds, in {where}",
-                "Merge it with another",
-            )
+    subjects = (spread.frame.shift + spread.frame.in_columns(spread.mean)).clip(0, 1) * count.worth
+    if (lone := lone_references(spread, subjects, count.worth, most)[:width]).any():
+        cause = f"{lone_column(layout, int(lone.argmax()))} added to the indicators after it"
+        raise refusal(cause, "Merge their left-out level with another")
+    if pool.design and (lone := pool.design.lone(pool.tally, count.n, most)).any():
+        where = column_name(pool.design.encoding, int(lone.argmax()))
+        raise refusal(
+            f"Only one subject or two have some level of the confounds, in {where}",
+            "Merge it with another",
+        )
 
 
 def _coarsened(products: Array, least: float) -> Array:

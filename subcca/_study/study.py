@@ -85,7 +85,7 @@ class Study:
             effects = design.in_full(found.effects)
             own = [effects[:, span] for span in spans(pool.schema.layout.widths)]
             centre = design.in_full(found.centre)
-            alone = design.own_effects(pool.tally.census[sum(moments.widths) :])
+            alone = design.lone(pool.tally, moments.n, 1)
             adjustment = Adjustment.of(design.encoding, centre, own, alone)
         count = pool.count.rows - spent
         return cls(moments, spent=spent, count=count, adjustment=adjustment, dropped=pool.dropped)

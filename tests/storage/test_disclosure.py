@@ -125,6 +125,20 @@ def test_rare_levels_and_confounds_are_named(pair, path):
             assert_refused(found, path, "'consent' of confounds")
 
 
+def test_the_level_that_indicators_leave_out_counts_too(rng, pair, path):
+    codes = rng.integers(1, 4, size=N)
+    lone, common = (np.eye(4)[codes * ~own][:, 1:] for own in (ONE, np.arange(N) < 3))
+    assert_refused(Moments.from_views(with_column(pair, lone)), path, "column 4 of view 0 added")
+    moments = Moments.from_views(pair, confounds=lone, sample_weight=np.linspace(1, 9, N))
+    for found in (moments, GCCA(1).fit(moments), GCCA(1).fit(pair, confounds=lone)):
+        assert_refused(found, path, "some level of the confounds")
+    overlapping = np.column_stack([np.arange(N) < 250, np.arange(N) % 2 * ~ONE])
+    for columns in (common, overlapping, np.eye(4)[codes]):
+        Moments.from_views(with_column(pair, columns)).save(path)
+        Moments.from_views(pair, confounds=columns).save(path)
+        assert load(path).n == N
+
+
 def test_a_level_with_one_subject_in_some_view_is_refused(pair, path):
     pair[1][:9] = np.nan
     model = GCCA(1, missing="em").fit(pair, confounds=np.where(np.arange(N) < 10, "few", "many"))
