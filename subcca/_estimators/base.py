@@ -186,13 +186,14 @@ class LinearEstimator(Reconstruction, Reports, auto_wrap_output_keys=None):  # t
             cautions_about(whitening, evidence, parameters.is_auto(self.shrinkage)) + fit.cautions
         )
         completers, lone = None, moments.lone
+        places = lone.nonzero()[0].tolist()
         if self.missing != "error":
             parts = zip(moments.factors, spans(moments.widths))
             completers = [Completer.of(own, moments.effective_n, lone[span]) for own, span in parts]
         fitted = {
             "_pilot": None if is_saturated(moments) or study.low_rank_because else moments.whitened,
-            "_noise": Noise(study.independent_n, moments.ranks, whitening.maps, bool(lone.any())),
-            "_lone": lone.nonzero()[0].tolist(),
+            "_noise": Noise(study.independent_n, moments.ranks, whitening.maps, bool(places)),
+            "_lone": places,
             "_structure": components.structure,
             "_adjustment": study.adjustment,
             "_completers": completers,

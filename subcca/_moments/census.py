@@ -6,7 +6,7 @@ sum of the two. Sums cannot show which columns those are, so the rows are asked.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -42,15 +42,18 @@ class Census:
     @classmethod
     def of(cls, blocks: Sequence[Block]) -> "Census":
         """Of blocks side by side. Holes do not count."""
-        return cls.empty(sum(block.shape[1] for block in blocks)).plus(blocks)
+        return cls.empty(sum(block.shape[1] for block in blocks))._counting(blocks)
 
     @classmethod
-    def of_measured(cls, blocks: Sequence[Block], mean: Array, scale: Array) -> "Census":
+    def of_measured(
+        cls, blocks: Sequence[Block], means: Sequence[Array], scales: Sequence[Array]
+    ) -> "Census":
         """Spares the constant columns, which would be read to their end."""
-        if scale.all():
-            return cls.of(blocks)
+        if all(isinstance(b, np.ndarray) and _all_differ(_table(b[: ENOUGH + 1])) for b in blocks):
+            return cls(*_all_cleared(sum(map(len, means))))
+        mean, scale = np.concatenate(means), np.concatenate(scales)
         constant = cls.of([np.tile(mean, (min(blocks[0].shape[0], ENOUGH), 1))])
-        found = cls.empty(len(mean)).cleared(scale == 0).plus(blocks)
+        found = cls.empty(len(mean)).cleared(scale == 0)._counting(blocks)
         return constant.where(scale == 0, found)
 
     @classmethod
@@ -87,17 +90,13 @@ class Census:
 
     @property
     def lone(self) -> Array:
-        differing = self.differing
-        return (differing > 0) & (differing < ENOUGH)
+        return _lone(self.counts)
 
     def plus(self, blocks: Sequence[Block]) -> "Census":
         """With more rows."""
         if not len(_undecided(self.counts)):
             return self
-        values, counts = self.values.copy(), self.counts.copy()
-        for block, span in zip(blocks, spans(block.shape[1] for block in blocks)):
-            _add_block(values[span], counts[span], block)
-        return Census(values, counts)
+        return Census(self.values.copy(), self.counts.copy())._counting(blocks)
 
     def __add__(self, other: "Census") -> "Census":
         values, counts = self.values.copy(), self.counts.copy()
@@ -120,10 +119,14 @@ class Census:
         pairs = (self.values, other.values), (self.counts, other.counts)
         return Census(*(np.where(chosen[:, None], *pair) for pair in pairs))
 
-    def cleared(self, columns: Any) -> "Census":
-        values, counts = self.values.copy(), self.counts.copy()
-        values[columns], counts[columns] = range(ENOUGH), ENOUGH
-        return Census(values, counts)
+    def cleared(self, chosen: Array) -> "Census":
+        return Census(*_all_cleared(len(chosen))).where(chosen, self)
+
+    def _counting(self, blocks: Sequence[Block]) -> "Census":
+        """In place."""
+        for block, span in zip(blocks, spans(block.shape[1] for block in blocks)):
+            _add_block(self.values[span], self.counts[span], block)
+        return self
 
 
 def lone_references(spread: Spread, subjects: Array, n: float, most: int) -> Array:
@@ -158,7 +161,7 @@ def _windows(counts: Array, n: int, least: int = 0) -> Iterator[tuple[slice, Arr
     while start < n and len(columns := _undecided(counts)):
         yield slice(start, start + size), columns
         most = max(_WINDOW_CELLS // len(columns), _FIRST_ROWS, least)
-        start, size = start + size, min(8 * size, most)
+        start, size = start + size, min(32 * size, most)
 
 
 def _add_block(values: Array, counts: Array, block: Block) -> None:
@@ -166,7 +169,7 @@ def _add_block(values: Array, counts: Array, block: Block) -> None:
     for rows, columns in _windows(counts, block.shape[0], 0 if is_dense else _SPARSE_ROWS):
         window = block[rows] if len(columns) == len(counts) else block[rows][:, columns]
         if is_dense:
-            _add_rows(values, counts, columns, np.array(window, np.float64, order="C"))
+            _add_rows(values, counts, columns, _table(window))
             continue
         cells = window.tocoo()
         cells.sum_duplicates()
@@ -174,6 +177,37 @@ def _add_block(values: Array, counts: Array, block: Block) -> None:
         zeros = window.shape[0] - np.bincount(cells.col, minlength=len(columns))
         _add_cells(values, counts, columns[cells.col], cells.data.astype(np.float64), ones)
         _add_cells(values, counts, columns, np.zeros(len(columns)), zeros)
+
+
+def _table(window: Array) -> Array:
+    """Of one type, so that the kernels are compiled once."""
+    return np.array(window, np.float64, order="C")
+
+
+@kernel
+def _all_differ(rows: Array) -> bool:
+    """Whether these few rows clear every column, as those of measurements do."""
+    for i in range(len(rows)):
+        for before in range(i):
+            for j in range(rows.shape[1]):
+                if not abs(rows[before, j] - rows[i, j]) > _ROUNDING * abs(rows[i, j]):
+                    return False
+    return len(rows) > ENOUGH
+
+
+@kernel
+def _all_cleared(width: int) -> tuple[Array, Array]:
+    values, counts = np.empty((width, ENOUGH)), np.empty((width, ENOUGH), np.int8)
+    for j in range(width):
+        _clear(values, counts, j)
+    return values, counts
+
+
+@kernel
+def _clear(values: Array, counts: Array, j: int) -> None:
+    """Made-up values, which clear any column that they are added to."""
+    for a in range(ENOUGH):
+        values[j, a], counts[j, a] = a, ENOUGH
 
 
 @kernel
@@ -185,8 +219,15 @@ def _differing(counts: Array) -> Array:
     return found
 
 
+@kernel
+def _lone(counts: Array) -> Array:
+    differing = _differing(counts)
+    return (differing > 0) & (differing < ENOUGH)
+
+
+@kernel
 def _undecided(counts: Array) -> Array:
-    return (_differing(counts) < ENOUGH).nonzero()[0]
+    return np.flatnonzero(_differing(counts) < ENOUGH)
 
 
 @kernel
@@ -217,5 +258,4 @@ def _add(values: Array, counts: Array, j: int, value: float, times: int) -> None
             if x + y + z - max(x, y, z) < ENOUGH:
                 return
             break
-    for a in range(ENOUGH):  # made-up values, which clear any column that they are added to
-        values[j, a], counts[j, a] = a, ENOUGH
+    _clear(values, counts, j)

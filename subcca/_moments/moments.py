@@ -161,7 +161,8 @@ class Moments:
 
     def counted(self, views: Views) -> "Moments":
         """With the census of the rows that they were measured on."""
-        return replace(self, census=Census.of_measured(views.blocks, *self._means_and_scales()))
+        scales = [factor.scale for factor in self.factors]
+        return replace(self, census=Census.of_measured(views.blocks, self.means, scales))
 
     def as_pool(self) -> Pool:
         if self.pool:
@@ -189,11 +190,8 @@ class Moments:
     def _census(self) -> Census:
         if self.census:
             return self.census
-        mean, scale = self._means_and_scales()
+        mean, scale = np.concatenate(self.means), np.concatenate([f.scale for f in self.factors])
         return Census.of_sums(mean, scale * np.sqrt(1 - 1 / self.n), self.n)
-
-    def _means_and_scales(self) -> tuple[Array, Array]:
-        return np.concatenate(self.means), np.concatenate([f.scale for f in self.factors])
 
     def _colourings(self) -> list[Array]:
         return [factor.colouring() for factor in self.factors]

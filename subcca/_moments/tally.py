@@ -183,9 +183,8 @@ class Tally:
             shift[column] = 1 - frame.shift[others].sum()
             found[:, column] = -root[:, others] @ frame.scale[others]
         # Complements are levels of confounds, whose subjects their ``Design`` counts.
-        undealt, dealt = (
-            own.recoded(order).cleared(list(complements)) for own in (self.undealt, self.dealt)
-        )
+        levels = np.isin(np.arange(len(order)), list(complements))
+        undealt, dealt = (own.recoded(order).cleared(levels) for own in (self.undealt, self.dealt))
         return Tally(Frame(shift, scale, found), self.products, undealt, dealt)
 
     def ungrouped(self) -> "Tally":
