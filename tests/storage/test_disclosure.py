@@ -214,7 +214,7 @@ def lone_row(model, correlations):
 @pytest.mark.parametrize(("missing", "shrinkage"), [("drop", 0), ("em", 0), ("drop", 0.1)])
 def test_a_model_with_a_lone_column_saves_without_its_row(pair, path, missing, shrinkage):
     X = with_column(pair, 1 + ONE)
-    holey = [np.where(np.arange(N * 5).reshape(N, 5) % 97 == 1, np.nan, view) for view in X]
+    holey = [np.where(np.arange(N * 5).reshape(N, 5) % 97 == 9, np.nan, view) for view in X]
     model = GCCA(2, missing=missing, shrinkage=shrinkage).fit(holey if missing == "em" else X)
     model.save(path)
     loaded, row = load(path), pair[0][SUBJECT]
@@ -238,7 +238,7 @@ def test_a_model_with_a_lone_column_saves_without_its_row(pair, path, missing, s
 
 
 def test_the_pilot_does_not_give_the_row(pair, path):
-    """Its singular vectors are ``R @ weights``, and ``R' `` takes them to the loadings."""
+    """Its singular vectors are ``R @ weights``, and ``R'`` takes them to the loadings."""
     X = with_column(pair, ONE)
     (fitted := GCCA(2).fit(X)).save(path)
     model, upper = load(path), np.triu_indices(5)
@@ -246,11 +246,16 @@ def test_the_pilot_does_not_give_the_row(pair, path):
     weights = model.weights_[0] * model._structure.scales[0][:, None]
     vectors = np.linalg.svd(model._pilot[:5, 5:])[0][:, :2]
     basis = np.eye(25).reshape(25, 5, 5)[upper[0] * 5 + upper[1]]
-    for signs in ([1, 1], [1, -1]):
+    for signs in ([1, 1], [1, -1], [-1, 1], [-1, -1]):
         units = vectors * signs
         system = np.array([np.append(own @ weights, own.T @ units) for own in basis]).T
-        found = np.linalg.lstsq(system, np.append(units, model.loadings_[0]))[0]
-        root = np.tensordot(found, basis, 1)
+        wanted = np.append(units, model.loadings_[0])
+
+        def misfit(entries, system=system, wanted=wanted):
+            lengths = np.linalg.norm(np.tensordot(entries, basis, 1), axis=0)
+            return np.append(system @ entries - wanted, lengths - 1)
+
+        root = np.tensordot(optimize.least_squares(misfit, np.eye(5)[upper]).x, basis, 1)
         assert np.abs(lone_row(model, (root.T @ root)[4, :4]) - pair[0][SUBJECT]).max() > 0.1
 
 
