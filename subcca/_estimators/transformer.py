@@ -96,9 +96,14 @@ class ViewTransformer(TransformerMixin, FrameOutput, auto_wrap_output_keys=None)
         archive.write(self._for_file(is_sensitive(sensitive)), path)
 
     def _for_file(self, sensitive: bool) -> Self:
-        """The model that a file is to hold."""
+        """The model that a file is to hold, and so too any inside it, such as a neural head."""
         self._require_fitted()
-        return self
+        inner = {
+            name: own._for_file(sensitive)
+            for name, own in vars(self).items()
+            if isinstance(own, ViewTransformer) and own.__sklearn_is_fitted__()
+        }
+        return self._twin(**inner)
 
     def _saved_state(self) -> dict[str, Any]:
         """Without routing requests and scikit-learn's other notes, which belong to a program."""

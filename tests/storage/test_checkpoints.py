@@ -6,6 +6,7 @@ from scipy import sparse
 from benchmarks.simulate import planted
 from subcca import GCCA, Moments, load
 from tests.checks import assert_same_scores
+from tests.storage import examples
 
 
 def batch(rng, n, form):
@@ -68,9 +69,9 @@ def test_sensitive_files_keep_what_others_refuse_or_leave_out(views, tmp_path):
 
 def test_a_neural_model_takes_sensitive_too(tmp_path):
     pytest.importorskip("torch")
-    from tests.storage import examples
-
-    model, X = load(examples.FOLDER / "neural-2.subcca"), examples.rows()[0]
-    model.save(tmp_path / "file", sensitive=True)
-    found = load(tmp_path / "file").transform(X)
-    assert_same_scores(found.values(), model.transform(X).values(), atol=0)
+    model, X = examples.fitted("neural"), examples.rows()[0]
+    for sensitive in (False, True):
+        model.save(tmp_path / "file", sensitive=sensitive)
+        loaded = load(tmp_path / "file")
+        assert_same_scores(loaded.transform(X).values(), model.transform(X).values(), atol=0)
+        assert (loaded.head_._sums is not None) == sensitive
