@@ -57,7 +57,7 @@ class Solution(NamedTuple):
     cautions: list[Warning]
 
 
-class LinearEstimator(Reconstruction, Reports, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class LinearEstimator(Reconstruction, Reports):
     """Base class. A subclass gives ``_check_parameters`` and ``_solve``."""
 
     n_components: Any
@@ -120,7 +120,9 @@ class LinearEstimator(Reconstruction, Reports, auto_wrap_output_keys=None):  # t
     ) -> Any:
         """Fit, then transform the same rows."""
         refuse_moments(X)
-        return self.fit(X, y, sample_weight, confounds, groups).transform(X, confounds)
+        self.fit(X, y, sample_weight, confounds, groups)
+        # A subclass's transform may take X alone.
+        return self.transform(X) if confounds is None else self.transform(X, confounds)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -27,7 +27,7 @@ from subcca._study.study import Study
 from subcca._views.cases import Extras
 
 
-class ErrorBars(Given, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class ErrorBars(Given):
     """Mixed into the linear estimators."""
 
     shrinkage_: Array

@@ -19,7 +19,7 @@ from subcca._spectral.whitening import Whitening
 from subcca._views.split import Split
 
 
-class GCCA(Streaming, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class GCCA(Streaming):
     """Find the directions in each view that correlate most with the other views.
 
     With two views, every criterion is plain CCA.

@@ -33,7 +33,7 @@ class Data(NamedTuple):
     held_out: bool
 
 
-class Given(LinearScores, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class Given(LinearScores):
     """Mixed into the linear estimators."""
 
     n_samples_: int

@@ -22,7 +22,7 @@ from subcca._views.layout import Layout, by_label
 from subcca._views.split import Split
 
 
-class IntersectionFilter(Streaming, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class IntersectionFilter(Streaming):
     """Find the directions that each view shares with every other view.
 
     ``GCCA`` returns the strongest correlations, even those that only two views have. The filter

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import narwhals as nw
 from sklearn import get_config
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, TransformerMixin
 
 from subcca._runtime import arguments
 from subcca._runtime.kernels import Array
@@ -17,10 +17,14 @@ from subcca._views.table import unwrapped
 _CONTAINERS = ("default", "pandas", "polars")
 
 
-class FrameOutput(BaseEstimator):
+class FrameOutput(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """scikit-learn's own wrapper would force a list of views into one frame."""
 
     _container: str | None = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Keep that wrapper off every subclass, a user's too."""
+        super().__init_subclass__(**{"auto_wrap_output_keys": None} | options)
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """Make ``transform`` give "pandas" or "polars" frames, or "default" arrays."""

@@ -20,7 +20,7 @@ from subcca._views.lineup import LinedUp, like_table, like_view
 from subcca._views.table import Table
 
 
-class Reconstruction(LinearScores, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class Reconstruction(LinearScores):
     """Mixed into the linear estimators."""
 
     __metadata_request__inverse_transform: ClassVar = {"confounds": True}

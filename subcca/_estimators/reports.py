@@ -22,7 +22,7 @@ from subcca._views.layout import some
 _FOLDS, _LEVEL = 5, 0.05
 
 
-class Reports(Tables, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class Reports(Tables):
     """Mixed into the linear estimators."""
 
     _tested: bool

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -35,7 +35,7 @@ _WHY = {
 }
 
 
-class LinearScores(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class LinearScores(ViewTransformer):
     """The first of the linear estimators' base classes."""
 
     weights_: list[Array]
@@ -47,12 +47,6 @@ class LinearScores(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore
 
     __metadata_request__transform: ClassVar = {"confounds": True}
     __metadata_request__score: ClassVar = {"confounds": True}
-
-    if not TYPE_CHECKING:  # or mypy would find the subclasses' own type comments unused
-
-        def __init_subclass__(cls, **options: Any) -> None:
-            """Keep scikit-learn's wrapper off a subclass's ``transform`` too."""
-            super().__init_subclass__(**{"auto_wrap_output_keys": None} | options)
 
     def transform(self, X: Any, confounds: Any = None) -> Any:
         """Each view's scores, in the form that X has.

@@ -36,7 +36,7 @@ def _on_one_solution(method: Method) -> Method:
     return cast(Method, steady)
 
 
-class Streaming(LinearEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class Streaming(LinearEstimator):
     """The base class of the linear estimators. Whatever uses a stream's sums holds its lock."""
 
     # The parameters at the last batch, while it waits for a solution.

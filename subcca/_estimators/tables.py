@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Tables(ErrorBars, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class Tables(ErrorBars):
     """Mixed into the linear estimators."""
 
     loadings_: list[Array]

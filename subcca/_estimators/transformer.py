@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -24,14 +23,12 @@ from subcca._views.container import Views
 from subcca._views.inputs import Schema
 
 
-class ViewTransformer(TransformerMixin, FrameOutput, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class ViewTransformer(FrameOutput):
     """Base class. A subclass gives ``fit``, ``_project`` and ``_score_widths``."""
 
     output: str
     pair_correlations_: Array
     _schema: Schema
-
-    set_output = FrameOutput.set_output
 
     def fit(self, X: Any, y: Any = None) -> Self:
         raise NotImplementedError

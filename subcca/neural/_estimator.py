@@ -40,7 +40,7 @@ _FROM_THE_HEAD = (
 )
 
 
-class NeuralGCCA(ViewTransformer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class NeuralGCCA(ViewTransformer):
     """Recover the sources that nonlinear views share, with one neural encoder for each view.
 
     Parameters

@@ -235,3 +235,22 @@ def test_a_subclass_transforms_dask_chunks_once(views):
     lazy = [pytest.importorskip("dask.array").from_array(view, (200, -1)) for view in views]
     model = Doubled(1).fit(views)
     assert_same_scores([own.compute() for own in model.transform(lazy)], model.transform(views))
+
+
+@quiet
+@pytest.mark.parametrize("neural", [False, True])
+def test_an_override_may_take_x_alone(views, neural):
+    base, options = GCCA, {}
+    if neural:
+        pytest.importorskip("torch")
+        from subcca.neural import NeuralGCCA
+
+        base, options = NeuralGCCA, {"max_steps": 2, "hidden_width": 4, "depth": 1}
+
+    class Mine(base):
+        def transform(self, X):
+            return super().transform(X)
+
+    with config_context(transform_output="pandas"):
+        scores = Mine(1, **options).fit_transform(views)
+    assert [list(own) for own in scores] == [[f"view{i}__mine0"] for i in range(3)]
