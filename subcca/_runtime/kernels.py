@@ -32,8 +32,12 @@ def kernel(function: Function) -> Function:
 class _Compiled:
     dispatcher: Any
     files: CacheFiles | None = None
-    loaded: int = 0  # signatures, when the checksums were last brought up to date
-    misses: int = 0
+    recorded: int = 0  # how many of the misses had been seen when the checksums were last written
+
+    @functools.cached_property
+    def misses(self) -> Any:
+        """numba's own count, for each signature, of the times that it had to compile."""
+        return self.dispatcher.stats.cache_misses
 
 
 class Kernel:
@@ -56,8 +60,7 @@ class Kernel:
             for member in self._family:
                 member._do_without_cache()
             return self.compiled().dispatcher(*args, **keywords)
-        if len(compiled.dispatcher.signatures) != compiled.loaded:
-            compiled.loaded = len(compiled.dispatcher.signatures)
+        if len(compiled.misses) != compiled.recorded:
             for member in self._family:
                 member._record_checksums()
         return result
@@ -93,10 +96,9 @@ class Kernel:
 
     def _record_checksums(self) -> None:
         compiled = vars(self).get("_own")  # a cached caller brings its callees' code with it
-        if compiled and compiled.files:
-            misses = compiled.dispatcher.stats.cache_misses.total()
-            if misses != compiled.misses:
-                compiled.misses = misses
+        if compiled and len(compiled.misses) != compiled.recorded:
+            compiled.recorded = len(compiled.misses)
+            if compiled.files:
                 compiled.files.record_checksums()
 
 
