@@ -77,6 +77,11 @@ def remarks_about(study: Study, given: tuple[str, ...]) -> Iterator[str]:
         yield f"{study.dropped:,} rows were left out, as incomplete or of weight 0."
     if study.adjustment:
         yield f"The confounds were regressed out, and took {study.spent} of the degrees of freedom."
+        for j in (encoding := study.adjustment.encoding).curved:
+            yield (
+                f"A line does not fit the effects of {encoding.where(j)}, so each of its "
+                f"{len(encoding.levels[j] or ())} common values has its own, as labels would."
+            )
     if study.missing_share:
         how = "and EM used every row"
         if study.low_rank_because:

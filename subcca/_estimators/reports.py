@@ -14,7 +14,7 @@ from subcca._inference.targets import FilterTarget
 from subcca._moments.scores import correlations
 from subcca._runtime.kernels import Array
 from subcca._spectral.components import mean_over_pairs
-from subcca._study.study import Study
+from subcca._study.study import Study, with_chosen_encoding
 from subcca._views.cases import Cases, Extras
 from subcca._views.inputs import Schema
 from subcca._views.layout import some
@@ -58,7 +58,8 @@ class Reports(Tables):
                     "on. Pass those, or fit on these. score and certify take other rows."
                 )
             pvalues = self.permutation_test(X, **options).pvalues
-            held_out = self._cross_validated(Cases.read(views, self._missing, extras.beside(X)))
+            cases = Cases.read(views, self._missing, extras.beside(X))
+            held_out = self._cross_validated(with_chosen_encoding(cases))
         elif extras.given:
             raise ValueError(f"{extras.given[0]} describes rows. Pass those too, as X.")
         noise = self._noise.ceiling(len(fitted))
@@ -111,7 +112,7 @@ class Reports(Tables):
             "columns": layout.widths,
             "rank": self._noise.ranks,
             "components": self._score_widths(),
-            "shrinkage": [f"{c:.2f}" for c in self.shrinkage_],
+            "shrinkage": [_shown(c) for c in self.shrinkage_],
             "explained": [
                 f"{self._structure.explained(i, [i]).sum():.0%}" for i in range(len(layout.names))
             ],
@@ -140,6 +141,12 @@ class Reports(Tables):
                 f"Unrelated Gaussian views of this size reach a fitted correlation of {noise:.2f} "
                 "once in 20 times, and heavy-tailed ones more."
                 + (" So the fitted ones say little; do not quote them alone." * (noise > 0.5))
+            )
+        if self.shrinkage_.any():
+            yield (
+                "Shrinkage changes the weights, and lowers the fitted correlations. shrinkage=0 "
+                "gives the textbook fit"
+                + (", which on so few rows is all noise." if self._pilot is None else ".")
             )
         yield from self._about_the_views()
         if certificate is None:
@@ -184,3 +191,10 @@ class Reports(Tables):
                         f"The pairwise subspaces nearly fill {layout.view(i)}, so {forced} of its "
                         "dimensions would look joint whatever the sources are."
                     )
+
+
+def _shown(shrinkage: float) -> str:
+    """To two decimals, unless those would round it to 0 or 1."""
+    if 0 < shrinkage < 0.01:
+        return f"{shrinkage:.2g}"
+    return f"{min(shrinkage, 0.9999):.4f}" if 0.995 <= shrinkage < 1 else f"{shrinkage:.2f}"

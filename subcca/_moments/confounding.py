@@ -1,13 +1,12 @@
 """Confounds as further columns of a tally, regressed out only once all the rows are in."""
 
 from dataclasses import dataclass
-from itertools import accumulate
 
 import numpy as np
 
 from subcca._moments import factor
-from subcca._moments.census import lone_references
-from subcca._moments.tally import Tally
+from subcca._moments.census import ENOUGH, Census, lone_references
+from subcca._moments.tally import Recoding, Tally
 from subcca._runtime.kernels import Array
 from subcca._views.confounds import Confounds, Encoding
 
@@ -29,7 +28,7 @@ class Design:
 
     @property
     def kept(self) -> list[int]:
-        firsts = {start for start, levels in zip(self._starts, self.encoding.levels) if levels}
+        firsts = {span.start for span, own in zip(self.encoding.spans, self.encoding.levels) if own}
         return [j for j in range(len(self.subjects)) if j not in firsts]
 
     def lone(self, tally: Tally, n: int, most: int) -> Array:
@@ -44,22 +43,33 @@ class Design:
     def __add__(self, other: "Design") -> "Design":
         declared = self.declared and other.declared
         encoding = self.encoding.united(other.encoding, declared)
-        subjects = np.zeros(encoding.width, dtype=int)
-        for part in (self, other):
-            subjects[encoding.places_of(part.encoding)] += part.subjects
+        subjects = self.encoded_as(encoding).subjects + other.encoded_as(encoding).subjects
         return Design(encoding, declared, subjects)
 
-    def recoding(self, wider: "Design", at: int) -> tuple[Array, dict[int, list[int]]]:
-        """What ``Tally.recoded`` needs, if the confounds stand from column ``at`` on."""
-        places = wider.encoding.places_of(self.encoding)
-        old = {places[j]: at + column for column, j in enumerate(self.kept)}
-        new = {j: at + column for column, j in enumerate(wider.kept)}
-        complements = {
-            new[places[start]]: [old[place] for place in places[start + 1 : start + len(levels)]]
-            for start, levels in zip(self._starts, self.encoding.levels)
-            if levels and places[start] in new
-        }
-        return np.array([old.get(j, -1) for j in new], dtype=int), complements
+    def encoded_as(self, encoding: Encoding) -> "Design":
+        if encoding == self.encoding:
+            return self
+        subjects = self.subjects @ (encoding.map_from(self.encoding) != 0)
+        return Design(encoding, self.declared, subjects)
+
+    @property
+    def to_full(self) -> Array:
+        """The matrix that takes the tally's columns, and a 1, to all those of the encoding."""
+        matrix = np.vstack([np.eye(len(self.subjects))[self.kept], np.zeros(len(self.subjects))])
+        for span, levels in zip(self.encoding.spans, self.encoding.levels):
+            if levels:
+                matrix[:-1, span.start], matrix[-1, span.start] = -matrix[:-1, span].sum(axis=1), 1
+        return matrix
+
+    def recoding(self, other: "Design") -> Recoding:
+        from_full = other.encoding.map_from(self.encoding)[:, other.kept]
+        matrix, derived = self.to_full @ from_full, Census.of([np.zeros((ENOUGH, len(other.kept)))])
+        for span, levels in zip(self.encoding.spans, self.encoding.levels):
+            if levels:  # a few rows of each level stand for all
+                rows = np.repeat(from_full[span], np.minimum(self.subjects[span], ENOUGH), axis=0)
+                derived = Census.of([rows]).where(np.count_nonzero(rows, axis=0) > 0, derived)
+        copies = (np.count_nonzero(matrix, axis=0) == 1) & (matrix[:-1].sum(axis=0) == 1)
+        return Recoding(matrix, np.where(copies, matrix.argmax(axis=0), -1), derived)
 
     def in_full(self, kept: Array) -> Array:
         """Something with an entry for each of the tally's columns, and 0 for the first levels."""
@@ -67,16 +77,11 @@ class Design:
         found[self.kept] = kept
         return found
 
-    @property
-    def _starts(self) -> list[int]:
-        return list(accumulate((len(levels or "1") for levels in self.encoding.levels), initial=0))
-
 
 def column_name(encoding: Encoding, column: int) -> str:
     """Name a column of the design in a message."""
     j, level = [(j, v) for j, own in enumerate(encoding.levels) for v in own or [""]][column]
-    where = f"column {encoding.names[j] if encoding.names else j!r} of confounds"
-    return f"{where} (level {level!r})" if level else where
+    return f"{encoding.where(j)} (level {level!r})" if level else encoding.where(j)
 
 
 @dataclass(frozen=True)

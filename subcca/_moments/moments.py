@@ -66,6 +66,7 @@ class Moments:
     knows_means: bool = True
     worth: float | None = None  # where weights, confounds or holes make it less than n
     pool: Pool | None = None  # the sums that these came from, with any confounds still in
+    fitted_pool: Pool | None = None  # the same, with the confounds as they were regressed out
     confounding: Confounding | None = None
     census: Census | None = None  # of the views' columns, if their rows were seen
 
@@ -142,12 +143,12 @@ class Moments:
 
     @cached_property
     def groups(self) -> Array | None:
-        if self.pool is None or self.pool.tally is None or len(self.pool.tally.products) == 1:
+        if (pool := self.fitted_pool) is None or not pool.tally or len(pool.tally.products) == 1:
             return None
         matrix = block_diag(*(factor.weights() for factor in self.factors))
         if self.confounding:
             matrix = np.vstack([matrix, -self.confounding.effects @ matrix])
-        count, found = self.pool.count, self.pool.tally.groups_of(matrix)
+        count, found = pool.count, pool.tally.groups_of(matrix)
         sizes = np.append(np.full(matrix.shape[1], count.correction * (1 - 1 / self.n)), 1) ** 0.5
         found *= np.outer(sizes, sizes) * (self.n / count.weight)
         return groups.standing_for_all(found, self.n)
@@ -224,7 +225,8 @@ def from_pool(pool: Pool) -> Moments:
             )
         if count.weight < 1e-150:
             raise ValueError(WEIGHTS_OUT_OF_RANGE)
-        mean, root = pool.tally.mean_and_root()
+        fitted = pool.with_chosen_encoding()
+        mean, root = (fitted.tally or pool.tally).mean_and_root()
         if pool.design:
             root, confounding = regress_out(mean, root, np.repeat(pool.epsilons, layout.widths))
         rows = np.vstack([mean[: root.shape[1]], root * np.sqrt(count.correction)])
@@ -237,6 +239,7 @@ def from_pool(pool: Pool) -> Moments:
         knows_means=pool.knows_means,
         worth=worth,
         pool=pool,
+        fitted_pool=fitted,
         confounding=confounding,
         census=pool.tally.census[: sum(layout.widths)],
     )

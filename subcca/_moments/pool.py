@@ -14,12 +14,14 @@ from subcca._moments.confounding import Design
 from subcca._moments.count import AMPLE_ROWS, Count
 from subcca._moments.dealing import HostRows
 from subcca._moments.factor import epsilons_of
+from subcca._moments.lack_of_fit import chosen_encoding
 from subcca._moments.tally import LARGEST, Rows, Tally
 from subcca._runtime.kernels import Array
 from subcca._runtime.memory import require_memory
 from subcca._views.batch import Batch, joined
-from subcca._views.blocks import Block
+from subcca._views.blocks import Block, take_columns
 from subcca._views.cases import Cases
+from subcca._views.confounds import Encoding
 from subcca._views.inputs import Schema
 from subcca._views.layout import spans
 from subcca._views.pooling import column_orders, pooled_layout
@@ -154,7 +156,7 @@ class Pool:
         """A block of the confounds' columns that a tally has, if there are any."""
         if design is None or not (self.design and self.design.kept):
             return []
-        return [design[:, self.design.kept]]
+        return [take_columns(design, self.design.kept)]
 
     def cases(self) -> Cases:
         """The held rows."""
@@ -164,6 +166,19 @@ class Pool:
         """With sums of its own, which later batches of the other cannot change."""
         tally = self.tally and replace(self.tally, products=self.tally.products.copy())
         return replace(self, tally=tally, schema=schema or self.schema)
+
+    def encoded_as(self, encoding: Encoding) -> "Pool":
+        """With fewer values of some whole-number confounds. All the rows are tallied."""
+        assert self.design is not None
+        pool = replace(self, design=self.design.encoded_as(encoding))
+        return replace(pool, tally=self._tally_as(pool))
+
+    def with_chosen_encoding(self) -> "Pool":
+        """With each whole-number confound as a line, or as the levels that the views ask for."""
+        design, tally, widths = self.design, self.tally, self.schema.layout.widths
+        if not (design and tally and design.encoding.curved):
+            return self
+        return self.encoded_as(chosen_encoding(design, self.count.worth, widths, lambda: tally))
 
     def ungrouped(self) -> "Pool":
         pool = self.tallied(grouped=False)
@@ -198,12 +213,8 @@ class Pool:
             np.where(order < 0, -1, order + span.start)
             for order, span in zip(column_orders(layout, wider.schema.layout), spans(layout.widths))
         ]
-        complements = {}
-        if self.design and wider.design:
-            order, found = self.design.recoding(wider.design, sum(layout.widths))
-            grown = sum(wider.schema.layout.widths) - sum(layout.widths)
-            orders, complements = [*orders, order], {j + grown: old for j, old in found.items()}
-        return self.tally.recoded(np.concatenate(orders), complements)
+        confounds = self.design.recoding(wider.design) if self.design and wider.design else None
+        return self.tally.recoded(np.concatenate(orders), confounds)
 
 
 def _largest(block: Block) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 
 from subcca._moments.census import ENOUGH, Census, lone_references
 from subcca._moments.confounding import column_name
+from subcca._moments.lack_of_fit import common_values
 from subcca._moments.pool import Pool
 from subcca._moments.tally import Tally
 from subcca._runtime.kernels import Array
@@ -49,6 +50,7 @@ def for_sharing(pool: Pool) -> Pool:
     """In a frame that depends on the totals alone, and with groups that hide their rows."""
     pool = pool.tallied()
     require_crowd(pool.count.n, pool.count.worth)
+    pool = _without_rare_values(pool)
     _refuse_lone_columns(pool)
     assert pool.tally is not None
     tally = Tally.pooled([pool.tally])
@@ -63,6 +65,15 @@ def for_sharing(pool: Pool) -> Pool:
     if not products[0, -1, -1]:
         tally = replace(tally, undealt=Census.empty(pool.width), dealt=tally.census)
     return replace(pool, tally=replace(tally, products=products, room=None))
+
+
+def _without_rare_values(pool: Pool) -> Pool:
+    """A whole-number confound's rare values get no effect, and so need no sums, of their own."""
+    if not (design := pool.design):
+        return pool
+    levels, codes = design.encoding.levels, common_values(design)
+    kept = {j: own for j, own in codes.items() if len(own) > 1 or own == levels[j]}
+    return pool.encoded_as(design.encoding.with_codes(kept))
 
 
 def _refuse_lone_columns(pool: Pool) -> None:

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.linalg import lapack
@@ -39,6 +39,21 @@ class Rows(Protocol):
 
     def products(self, frame: Frame, n_groups: int) -> Array:
         """As in ``Tally``."""
+
+
+class Recoding(NamedTuple):
+    """From the confounds' columns in one tally to those in another."""
+
+    matrix: Array  # takes the old columns, and a 1, to the new ones
+    sources: Array  # the old column that each new one copies, or -1
+    derived: Census  # of the new columns that copy none
+
+    def census(self, old: Census, with_derived: bool = True) -> Census:
+        derived = self.derived if with_derived else Census.empty(len(self.sources))
+        if not len(old.values):
+            return derived
+        copied = Census(old.values[self.sources], old.counts[self.sources])
+        return copied.where(self.sources >= 0, derived)
 
 
 @dataclass(frozen=True)
@@ -170,21 +185,23 @@ class Tally:
             found[group] = affine.T @ mirrored(self.products[group]) @ affine
         return found
 
-    def recoded(self, order: Array, complements: dict[int, list[int]]) -> "Tally":
-        """With its columns in this order, where -1 is a column of zeros.
-
-        Each of ``complements`` is a new column that is 1 minus the sum of some old ones.
-        """
+    def recoded(self, order: Array, confounds: Recoding | None) -> "Tally":
+        """With the views' columns in this order, where -1 is a column of zeros; and the rest."""
         frame, known = self.frame, order >= 0
         root = np.eye(frame.size) if frame.root is None else frame.root
         shift, scale = frame.shift[order] * known, np.where(known, frame.scale[order], 1.0)
-        found = root[:, order] * known
-        for column, others in complements.items():
-            shift[column] = 1 - frame.shift[others].sum()
-            found[:, column] = -root[:, others] @ frame.scale[others]
-        # Complements are levels of confounds, whose subjects their ``Design`` counts.
-        levels = np.isin(np.arange(len(order)), list(complements))
-        undealt, dealt = (own.recoded(order).cleared(levels) for own in (self.undealt, self.dealt))
+        found, parts = root[:, order] * known, (self.undealt, self.dealt)
+        undealt, dealt = (own.recoded(order) for own in parts)
+        if confounds:
+            matrix, sources = confounds.matrix, confounds.sources
+            rest = slice(len(frame.scale) + 1 - len(matrix), None)
+            scales = np.append(frame.scale[rest], 1.0)[sources]
+            mixed = root[:, rest] @ (matrix[:-1] * frame.scale[rest, None] / scales)
+            shift = np.append(shift, np.append(frame.shift[rest], 1) @ matrix)
+            scale, found = np.append(scale, scales), np.hstack([found, mixed])
+            is_dealt = bool(self.products[1:, -1, -1].any())  # a subject must count only once
+            undealt = Census.side_by_side([undealt, confounds.census(parts[0][rest], not is_dealt)])
+            dealt = Census.side_by_side([dealt, confounds.census(parts[1][rest], is_dealt)])
         return Tally(Frame(shift, scale, found), self.products, undealt, dealt)
 
     def ungrouped(self) -> "Tally":

@@ -10,10 +10,14 @@ import numpy as np
 
 from subcca._moments import groups
 from subcca._moments.census import Census
+from subcca._moments.confounding import Design
 from subcca._moments.count import Count
+from subcca._moments.dealing import HostRows
 from subcca._moments.factor import epsilons_of
+from subcca._moments.lack_of_fit import chosen_encoding
 from subcca._moments.moments import Moments, from_pool, measure
 from subcca._moments.pool import Pool
+from subcca._moments.tally import Tally
 from subcca._runtime.kernels import Array
 from subcca._runtime.memory import require_memory
 from subcca._runtime.threads import in_threads
@@ -21,7 +25,7 @@ from subcca._study.completion import completed
 from subcca._study.em import Likelihood
 from subcca._study.regression import Adjustment, Regression
 from subcca._views import holes
-from subcca._views.blocks import Block, dense
+from subcca._views.blocks import Block, dense, take_columns
 from subcca._views.cases import Cases, Extras, left_out
 from subcca._views.container import Views
 from subcca._views.layout import spans
@@ -42,6 +46,7 @@ class Study:
     adjustment: Adjustment | None = None
     regroup: Callable[[Array], Array] | None = None  # from labels to groups, in place of rows
     filled: Callable[[], "Study"] | None = None  # for tests: each view filled from itself
+    present: Array | None = None  # in such rows, (n, views): which views each really has
     missing_share: float = 0.0
     low_rank_because: str = ""  # why holes were filled from a low-rank model, and not by full EM
     converged: bool = True
@@ -59,7 +64,7 @@ class Study:
     def read(cls, views: Views, missing: str, extras: Extras) -> "Study":
         if missing == "error" and not extras.given:
             return cls._of_plain(views)
-        cases = Cases.read(views, missing, extras)
+        cases = with_chosen_encoding(Cases.read(views, missing, extras))
         study, dropped = cls.of(cases), left_out(views, len(cases.views))
         return replace(study, dropped=dropped) if dropped else study
 
@@ -72,11 +77,11 @@ class Study:
     def of_pool(cls, pool: Pool) -> "Study":
         if pool.tally or not pool.held:
             return cls.of_moments(from_pool(pool))
-        return replace(cls.of(pool.cases()), dropped=pool.dropped)
+        return replace(cls.of(with_chosen_encoding(pool.cases())), dropped=pool.dropped)
 
     @classmethod
     def of_moments(cls, moments: Moments) -> "Study":
-        pool, found = moments.pool, moments.confounding
+        pool, found = moments.fitted_pool, moments.confounding
         if pool is None or not pool.given:
             return cls(moments, dropped=pool.dropped if pool else 0)
         spent, adjustment = found.spent if found else 0, None
@@ -120,6 +125,35 @@ class Study:
             count=count.rows * share - regression.spent,
             adjustment=adjustment,
         )
+
+
+def with_chosen_encoding(cases: Cases) -> Cases:
+    """With each whole-number confound as a line, or as the levels that the views ask for."""
+    if (design := cases.design) is None or not (cases.encoding and cases.encoding.coded):
+        return cases
+    counted = Design(cases.encoding, True, np.count_nonzero(design, axis=0))
+
+    def tally() -> Tally:
+        blocks = [*map(_with_means, cases.views.blocks), take_columns(design, counted.kept)]
+        weights = None if cases.weights is None else cases.weights / cases.weights.max()
+        census = Census.empty(sum(block.shape[1] for block in blocks))
+        return Tally.of(HostRows(blocks, weights, 0), False, census)
+
+    worth = Count.of(len(design), cases.weights).worth
+    try:
+        encoding = chosen_encoding(counted, worth, cases.views.layout.widths, tally)
+    except FloatingPointError:  # measuring the views will name the huge column
+        encoding = cases.encoding.with_codes({})
+    return replace(cases, design=design @ encoding.map_from(cases.encoding), encoding=encoding)
+
+
+def _with_means(block: Block) -> Block:
+    """With each hole filled by its column's mean."""
+    if holes.is_finite(block):
+        return block
+    gone = np.isnan(rows := dense(block))
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.where(gone, np.nansum(rows, axis=0) / np.maximum(np.sum(~gone, axis=0), 1), rows)
 
 
 def _census(blocks: list[Block], holey: Views | None, few: int) -> Census:
@@ -200,7 +234,8 @@ def _of_incomplete(
 
 def _filled(views: Views, regression: Regression) -> Study:
     blocks = [completed(dense(block).astype(np.float64), regression) for block in views.blocks]
-    return _of_complete(views.with_blocks(blocks), regression, epsilons_of(views))[0]
+    study = _of_complete(views.with_blocks(blocks), regression, epsilons_of(views))[0]
+    return replace(study, present=holes.missing_counts(views) < views.layout.widths)
 
 
 def _against_full_em(gone: Array, worth: float) -> str:

@@ -13,11 +13,14 @@ from subcca._runtime.memory import require_memory
 from subcca._views import categories
 from subcca._views.alongside import followed_index, row_order
 from subcca._views.blocks import dense
-from subcca._views.layout import Labels, locate
+from subcca._views.layout import Labels, locate, spans
 from subcca._views.table import Table, cells_of, is_categorical, require_readable
 
 if TYPE_CHECKING:
     from subcca._views.container import Views
+
+# A column of whole numbers with more values than this is a measurement.
+MOST_CODES = 32
 
 
 class Column(NamedTuple):
@@ -95,11 +98,16 @@ class Confounds:
 
 @dataclass(frozen=True)
 class Encoding:
-    """The columns that a fit saw: each one's levels, or None for numbers."""
+    """The columns that a fit saw: each one's levels, or None for numbers.
+
+    A ``coded`` column holds a few whole numbers, which are its levels. Any other number lies on
+    the least-squares line through their effects.
+    """
 
     names: Labels | None
     levels: list[list[str] | None]
     dated: list[bool]
+    coded: tuple[int, ...] = ()
 
     @classmethod
     def learn(cls, confounds: Confounds, whole: bool = True) -> "Encoding":
@@ -107,17 +115,40 @@ class Encoding:
         found: list[list[str] | None] = []
         for j, column in enumerate(confounds.columns):
             if not column.is_text:
-                found.append(None)
+                # A line fits two values, but later batches may bring more.
+                found.append(None if column.dated else _codes(column.values, 3 if whole else 1))
                 continue
             found.append(levels := np.unique(column.values).tolist())
             if not column.declared:
                 categories.check_text(levels, confounds.where(j))
             categories.check_levels(levels, len(column.values) * whole, confounds.where(j))
-        return cls(confounds.names, found, [column.dated for column in confounds.columns])
+        coded = tuple(j for j, c in enumerate(confounds.columns) if found[j] and not c.is_text)
+        return cls(confounds.names, found, [column.dated for column in confounds.columns], coded)
+
+    @property
+    def spans(self) -> tuple[slice, ...]:
+        """Where each column lies in the design."""
+        return spans(len(levels or "1") for levels in self.levels)
 
     @property
     def width(self) -> int:
-        return sum(len(levels or "1") for levels in self.levels)
+        return int(self.spans[-1].stop)
+
+    @property
+    def curved(self) -> list[int]:
+        """The coded columns with more values than a line fits."""
+        return [j for j in self.coded if len(self.levels[j] or ()) > 2]
+
+    def is_text(self, j: int) -> bool:
+        return self.levels[j] is not None and j not in self.coded
+
+    def where(self, j: int) -> str:
+        return f"column {self.names[j] if self.names else j!r} of confounds"
+
+    def with_codes(self, codes: Mapping[int, list[str]]) -> "Encoding":
+        """With these levels for some coded columns, and the others as plain numbers."""
+        levels = [own if self.is_text(j) else codes.get(j) for j, own in enumerate(self.levels)]
+        return Encoding(self.names, levels, self.dated, tuple(sorted(codes)))
 
     def united(self, other: "Encoding", declared: bool) -> "Encoding":
         """With the other's levels too. Unless ``declared``, they are checked as text."""
@@ -126,23 +157,43 @@ class Encoding:
         found: list[list[str] | None] = []
         for j, at in enumerate(self._matched(other)):
             ours, theirs = self.levels[j], other.levels[at]
-            where = f"column {self.names[j] if self.names else j!r} of confounds"
-            if (ours is None, self.dated[j]) != (theirs is None, other.dated[at]):
+            if (self.is_text(j), self.dated[j]) != (other.is_text(at), other.dated[at]):
                 raise ValueError(
-                    f"{where} holds numbers, dates or labels in some rows, and another of those "
-                    "in the rest. Give it one type throughout."
+                    f"{self.where(j)} holds numbers, dates or labels in some rows, and another of "
+                    "those in the rest. Give it one type throughout."
                 )
-            found.append(levels := sorted({*ours, *theirs}) if ours and theirs else None)
-            if levels and not declared:
-                categories.check_text(levels, where)
-            categories.check_levels(levels or (), 0, where)
-        return Encoding(self.names, found, self.dated)
+            levels = sorted({*ours, *theirs}) if ours and theirs else None
+            if levels and self.is_text(j):
+                if not declared:
+                    categories.check_text(levels, self.where(j))
+                categories.check_levels(levels, 0, self.where(j))
+            elif levels:
+                levels = _codes(np.array(levels, dtype=float), 1)
+            found.append(levels)
+        return Encoding(self.names, found, self.dated, tuple(j for j in self.coded if found[j]))
 
-    def places_of(self, part: "Encoding") -> list[int]:
-        """Where each column of the design of an encoding with fewer levels is in ours."""
-        ours = [(j, level) for j, levels in enumerate(self.levels) for level in levels or [""]]
-        places, order = {key: at for at, key in enumerate(ours)}, self._matched(part)
-        return [places[order.index(j), v] for j, own in enumerate(part.levels) for v in own or [""]]
+    def map_from(self, other: "Encoding") -> Array:
+        """The matrix that takes the other's design to ours. We have all of its labels."""
+        matrix = np.zeros((other.width, self.width))
+        for j, at in enumerate(self._matched(other)):
+            block, levels = matrix[other.spans[at], self.spans[j]], other.levels[at]
+            if levels is None:
+                block[:] = 1
+            elif self.is_text(j):
+                block[:] = categories.indicators(np.array(levels, dtype=str), self.levels[j] or ())
+            else:
+                block[:] = self._of_numbers(j, np.array(levels, dtype=float))
+        return matrix
+
+    def _of_numbers(self, j: int, values: Array) -> Array:
+        if j not in self.coded:
+            return values[:, None]
+        codes = np.array(self.levels[j], dtype=float)
+        steps, places = codes - codes.mean(), np.searchsorted(codes[:-1], values)
+        found, others = np.eye(len(codes)).take(places, axis=0), codes[places] != values
+        slopes = steps / (steps @ steps or 1)
+        found[others] = 1 / len(codes) + np.outer(values[others] - codes.mean(), slopes)
+        return found
 
     def _matched(self, other: "Encoding") -> list[int]:
         return self._places(other.names, len(other.levels), extra_ok=False)
@@ -152,15 +203,15 @@ class Encoding:
         parts, n = [], len(confounds.columns[0].values)
         require_memory(4 * self.width * n, "The confounds", "Merge some levels.")
         order = self._places(confounds.names, len(confounds.columns))
-        for j, levels, dated in zip(order, self.levels, self.dated):
+        for at, (j, levels, dated) in enumerate(zip(order, self.levels, self.dated)):
             column = confounds.columns[j]
-            if levels is None:
+            if levels is None or at in self.coded:
                 if column.is_text or (column.dated != dated and not column.missing.all()):
                     kind = "dates or durations" if dated else "numbers"
                     raise ValueError(
                         f"{confounds.where(j)} held {kind} in fit. Convert it to {kind}."
                     )
-                parts.append(np.where(column.missing, np.nan, column.values)[:, None])
+                parts.append(self._of_numbers(at, np.where(column.missing, np.nan, column.values)))
                 continue
             labels = (
                 column.values if column.is_text else categories.spellings(column.values.tolist())
@@ -168,7 +219,7 @@ class Encoding:
             distinct, places = np.unique(labels, return_inverse=True)
             fitted = categories.as_fitted(distinct.tolist(), levels, confounds.where(j))
             parts.append(categories.indicators(np.array(fitted, dtype=str), levels)[places])
-        return np.hstack(parts)
+        return np.hstack(parts) if len(parts) > 1 else parts[0]
 
     def _places(self, names: Labels | None, count: int, extra_ok: bool = True) -> list[int]:
         named = self.names and names and (0,) not in (self.names, names)
@@ -180,6 +231,15 @@ class Encoding:
                 "Pass the same columns."
             )
         return list(range(len(self.levels)))
+
+
+def _codes(values: Array, fewest: int) -> list[str] | None:
+    """The distinct values, if they are few and whole. The first rows rule most columns out."""
+    for some in (values[: 4 * MOST_CODES], values):
+        distinct = np.unique(some)
+        if len(distinct) > MOST_CODES or (distinct % 1).any() or (np.abs(distinct) > 2**53).any():
+            return None
+    return [str(int(value)) for value in distinct] if len(distinct) >= fewest else None
 
 
 def _column(table: Table) -> Column:

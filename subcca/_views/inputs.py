@@ -90,7 +90,8 @@ def read_for_fit(X: Any, split: Split, confounds_ok: bool = False) -> tuple[View
         views = Views(X)
         if views.confounds is not None and not confounds_ok:
             raise ValueError(
-                "Only GCCA and IntersectionFilter can adjust for these views' confounds."
+                "Only GCCA, IntersectionFilter and classical_test can adjust for these views' "
+                "confounds."
             )
         schema = Schema.side_by_side(views.layout)
         check_split(views.layout, split)

@@ -236,6 +236,15 @@ def test_a_summary_tells_signal_from_noise(estimator, frames):
         model.summary(Views(frames)[:-1])
 
 
+@pytest.mark.parametrize(
+    ("shrinkage", "shown"), [(0.0012, "0.0012"), (0.998, "0.9980"), (0, "0.00")]
+)
+def test_a_summary_shows_any_shrinkage(views, shrinkage, shown):
+    summary = GCCA(1, shrinkage=shrinkage).fit(views).summary()
+    assert summary.views["shrinkage"] == [shown] * 3
+    assert any("shrinkage=0 gives the textbook" in n for n in summary.notes) == bool(shrinkage)
+
+
 def test_cross_validation_keeps_families_together(rng):
     twins = [
         rng.standard_normal((60, 80)).repeat(2, 0) + 0.1 * rng.standard_normal((120, 80))

@@ -8,7 +8,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 
-from subcca import GCCA, Moments, Views, classical_test
+from subcca import GCCA, Moments, Views, normalized_cross_covariances
 from tests.checks import assert_same_scores
 
 
@@ -156,7 +156,7 @@ def test_views_carry_their_confounds_through_any_tool(confounded, confounds, rng
     with pytest.raises(ValueError, match="carry their confounds already"):
         model.transform(X, confounds)
     with pytest.raises(ValueError, match="can adjust for these views' confounds"):
-        classical_test(X)
+        normalized_cross_covariances(X)
 
 
 def test_letter_case_parts_declared_levels_and_is_forgiven_later(confounded, confounds):
