@@ -1,5 +1,7 @@
 import argparse
 
+from joblib import Parallel, delayed
+
 from benchmarks.calibration.running import row
 from benchmarks.wide import cells, trials
 
@@ -9,6 +11,7 @@ parser.add_argument("--runs", type=int, default=200)
 arguments = parser.parse_args()
 print(row("rows x widths", "factors", "rows", "runs", "fresh r", "too high", "exact", "p <= 0.05"))
 print(row(*["---"] * 8))
-for name in arguments.only:
-    for cell in cells.read(name):
-        print(row(cell, *trials.measure(cell, arguments.runs)), flush=True)
+chosen = [cell for name in arguments.only for cell in cells.read(name)]
+tasks = (delayed(trials.measure)(cell, arguments.runs) for cell in chosen)
+for cell, figures in zip(chosen, Parallel(-1, return_as="generator")(tasks)):
+    print(row(cell, *figures), flush=True)

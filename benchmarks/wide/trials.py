@@ -33,9 +33,9 @@ def fresh_correlation(rng, cell):
 
 
 def measure(cell, runs):
-    """Cells of over 300 rows get half of the runs."""
-    runs //= 1 + (cell.n > 300)
-    ranks, pvalues = many(rank_and_null_pvalue, runs, cell).T
-    fresh = f"{np.median(many(fresh_correlation, 5, cell)):.2f}" if cell.shared else ""
+    """Larger cells get a half or a quarter of the runs."""
+    runs //= 4 if cell.n > 300 else 2 if cell.n > 60 or sum(cell.widths) > 20_000 else 1
+    ranks, pvalues = many(rank_and_null_pvalue, runs, cell, n_jobs=1).T
+    fresh = f"{np.median(many(fresh_correlation, 9, cell, n_jobs=1)):.2f}" if cell.shared else ""
     shares = (ranks > cell.shared, ranks == cell.shared, pvalues <= 0.05)
     return runs, fresh, *(f"{100 * share.mean():.3g}" for share in shares)

@@ -9,10 +9,10 @@ import numpy as np
 from subcca._inference.evidence import Evidence
 from subcca._inference.flips import Flips, GroupFlips, RowFlips, tame
 from subcca._inference.residuals import Residuals, squared_lengths
+from subcca._inference.shrunk_flips import ShrunkFlips, Side, in_ridge_metric
 from subcca._moments.count import AMPLE_ROWS
 from subcca._runtime.kernels import Array
-from subcca._spectral.whitening import Whitening, automatic_shrinkage, shrunk_whitener
-from subcca._views.layout import spans
+from subcca._spectral.whitening import Whitening, shrunk_whitener
 
 # With fewer rows than this for each dimension, plain CCA has little power.
 CROWDED_ROWS = 3
@@ -44,28 +44,25 @@ class Comparison:
         return crowding < rows_per_dimension
 
     def shrunk_flips(self) -> Flips:
-        """Whitened only after centring, which must not tie rows of unequal size to one another."""
-        views, moments = (self.view, *self.others), self.whitening.moments
-        standardized, odds = [], []
-        for i, z in zip(views, self._rows()):
-            c = self.whitening.shrinkage[i]
-            standardized.append(z @ moments.factors[i].root if c else z)
-            shrunk = z @ self.whitening.maps[i] if c else z
-            squares = np.einsum("ij,ij->i", shrunk, shrunk)
-            odds.append(squares / (1 - squares * (1 - c) / (self.n - 1)))  # with the row left out
-        sizes = np.column_stack([odds[0], sum(odds[1:])])
-        rows = self._residuals(np.hstack(standardized), sizes, weighted=True)
-        places = spans(self.plain.sizes[i] for i in views)
-        x, *rest = (
-            self._tamed(self._whitened(rows.values[:, place], self.whitening.shrinkage[i]))
-            for i, place in zip(views, places)
-        )
-        y = np.hstack(rest)
-        if len(self.others) > 1:
-            y = self._whitened(
-                y, automatic_shrinkage(self.n, [self.p, self.q], [self.p, self.q])[1]
-            )
-        return RowFlips(replace(rows, values=np.hstack([x, y])), self.p)
+        views = sorted((self.view, *self.others))
+        key = tuple((i, self.whitening.shrinkage[i]) for i in views)
+        if key != self.evidence.shrunk_rows[0]:  # each view in turn meets the same others
+            self.evidence.shrunk_rows = key, self._in_ridge_metric(views)
+        sides, layout = self.evidence.shrunk_rows[1]
+        return ShrunkFlips(sides[self.view], [sides[j] for j in self.others], layout)
+
+    def _in_ridge_metric(self, views: list[int]) -> tuple[dict[int, Side], Residuals]:
+        factors, shrinkage = self.whitening.moments.factors, self.whitening.shrinkage
+        blocks = [self._rows(i) @ factors[i].root if shrinkage[i] else self._rows(i) for i in views]
+        families = self._families(blocks)
+        blocks += [self._nuisance] * len(views)
+        if (present := self.evidence.study.present) is not None:
+            blocks = [block * present[:, [i]] for block, i in zip(blocks, views * 2)]
+        rows, sides = Residuals.of(blocks, families), {}
+        for i, own, nuisance in zip(views, rows.blocks, rows.blocks[len(views) :]):
+            view = Side(own, nuisance, int(np.count_nonzero(factors[i].scale)))
+            sides[i] = in_ridge_metric(view, shrinkage[i], rows.units)
+        return sides, replace(rows, blocks=[])
 
     def plain_flips(self, centred: bool) -> Flips:
         evidence = self.evidence
@@ -74,25 +71,31 @@ class Comparison:
             flips = GroupFlips(evidence.groups, self.own, self.rest, self.joint, centred)
             flips.terms /= np.sqrt(1 - evidence.study.spent / self.n)  # residuals are too small
             return flips
-        x, *rest = (self._tamed(z.copy()) for z in self._rows())
+        x, *rest = (self._tamed(self._rows(i).copy()) for i in (self.view, *self.others))
         y = np.hstack(rest) @ self.joint
-        rows, sizes = np.hstack([x, y]), squared_lengths(x, y)
         crowded = min(evidence.n_units, self.effective_n) < CROWDED_ROWS * (self.p + self.q)
-        return RowFlips(self._residuals(rows, sizes, crowded), self.p)
-
-    def _residuals(self, rows: Array, sizes: Array, weighted: bool) -> Residuals:
-        families, nuisance = self.evidence.families, self.evidence.study.nuisance
-        if families is None and weighted:
-            families = _copies(rows, max(self.plain.sizes))
+        families = self._families([x, y]) if crowded else evidence.families
+        rows, sizes = Residuals.of([x, y, self._nuisance], families), squared_lengths(x, y)
+        if families is not None:
+            totals = np.column_stack([np.bincount(families, side) for side in sizes.T])
+            sizes = (totals / np.bincount(families)[:, None])[rows.units]
         # Fitting confounds or a weighted mean spreads a large row over the others.
-        weighted |= nuisance is not None
-        return Residuals.about_mean(rows, sizes, families, nuisance, weighted)
+        several = evidence.study.nuisance is not None
+        *sides, nuisance = rows.blocks
+        rows = replace(rows, blocks=sides).without(nuisance, sizes, crowded or several, several)
+        return RowFlips(rows, crowded or several)
 
-    def _rows(self) -> list[Array]:
-        return [self.evidence.rows[:, self.plain.spans[i]] for i in (self.view, *self.others)]
+    @property
+    def _nuisance(self) -> Array:
+        nuisance = self.evidence.study.nuisance
+        return np.ones((self.n, 1)) if nuisance is None else nuisance
 
-    def _whitened(self, rows: Array, shrinkage: float) -> Array:
-        return rows @ shrunk_whitener(rows.T @ rows / (self.n - 1), shrinkage)
+    def _families(self, blocks: list[Array]) -> Array | None:
+        families = self.evidence.families
+        return _copies(np.hstack(blocks), max(self.plain.sizes)) if families is None else families
+
+    def _rows(self, view: int) -> Array:
+        return self.evidence.rows[:, self.plain.spans[view]]
 
     def _tamed(self, rows: Array) -> Array:
         return tame(rows, self.n, float(np.vdot(rows, rows)) / self.n)

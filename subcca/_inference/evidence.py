@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,7 @@ class Evidence:
         self.families, self.n_groups = study.families, groups.N_GROUPS
         self.n_units = self.moments.n if self.families is None else int(self.families.max()) + 1
         self.assumed_gaussian = False
+        self.shrunk_rows: tuple[Any, Any] = (None, None)  # the last that a comparison prepared
 
     @property
     def is_from_rows(self) -> bool:

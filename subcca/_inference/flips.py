@@ -17,12 +17,15 @@ from subcca._inference.residuals import Residuals, squared_lengths
 from subcca._inference.tracy_widom import upper_quantile
 from subcca._runtime.batches import batch_sizes
 from subcca._runtime.kernels import Array, kernel
+from subcca._spectral.eigen import largest_eigenvalues
 
 # The largest singular value has skewness from 0.3 (Tracy-Widom) to 1 (one column on each side).
 _SKEWNESS = 0.8
 _FIRST_FLIPS, _FEW_FLIPS, _MOST_FLIPS = 8, 32, 10_000
 _COUNTING_OPERATIONS = 1e9
 _TERM_CELLS = 2**22
+# Past this, products with vectors find a draw's largest value sooner than its matrix is formed.
+_LANCZOS_WIDTH = 64
 
 # Draws the largest singular values of a given number of cross-products from a null.
 Null = Callable[[int, np.random.Generator], Array]
@@ -44,14 +47,11 @@ class Flips(Protocol):
 
 
 class RowFlips:
-    """Flips rows or families, once the mean and earlier scores are rotated out of them.
+    """Flips rows or families, once the mean and earlier scores are rotated out of two blocks."""
 
-    The first ``p`` columns are one side.
-    """
-
-    def __init__(self, rows: Residuals, p: int) -> None:
-        self._n_units = int(rows.units.max(initial=0)) + 1
-        self._set(rows, p)
+    def __init__(self, rows: Residuals, weighted: bool) -> None:
+        self._n_units, self._weighted = rows.n_units, weighted
+        self._set(rows)
 
     @property
     def cost(self) -> int:
@@ -66,35 +66,62 @@ class RowFlips:
 
     def remove(self, left: Array, right: Array, count: int) -> None:
         scores = self.x @ left[:, :count] + self.y @ right[:, :count]
-        x, y = self.x @ left[:, count:], self.y @ right[:, count:]
-        rows = replace(self.rows, values=np.hstack([x, y]))
-        self._set(rows.without(scores, squared_lengths(x, y)), x.shape[1])
+        rest = replace(self.rows, blocks=[self.x @ left[:, count:], self.y @ right[:, count:]])
+        self._set(rest.without(scores, squared_lengths(*rest.blocks), self._weighted))
 
-    def _set(self, rows: Residuals, p: int) -> None:
-        self.rows, self.x, self.y = rows, rows.values[:, :p].copy(), rows.values[:, p:].copy()
+    def _set(self, rows: Residuals) -> None:
+        self.rows, (self.x, self.y) = rows, rows.blocks
         vars(self).pop("_terms", None)
 
     def _flipped(self, count: int, rng: np.random.Generator) -> Array:
         cells = self.x.shape[1] * self.y.shape[1]
-        if count > _FEW_FLIPS and self._n_units * cells <= _TERM_CELLS:
+        if count > _FEW_FLIPS and self._n_units * cells <= _TERM_CELLS and not self._is_large:
             return _flipped_terms(self._terms, count, rng)
-        narrow, wide = sorted([self.x, self.y], key=lambda side: side.shape[1])
-        signs = (_signs(size, self._n_units, rng) for size in batch_sizes(count, narrow.size))
-        flipped = (narrow * s[:, self.rows.units, None] for s in signs)
-        return np.concatenate([_largest(rows.mT @ wide) for rows in flipped])
+        signs = (_signs(size, self._n_units, rng) for size in self._batches(count))
+        return np.concatenate([self._largest(s[:, self.rows.units]) for s in signs])
 
     def _permuted(self, count: int, rng: np.random.Generator) -> Array:
-        """Means move among means, and contrasts among contrasts unless families are large."""
+        """Means move among means, and contrasts among contrasts unless families are large.
+
+        A contrast's sign follows only from the order of its family's rows, so it is drawn too.
+        """
+        heads, found = self.rows.heads, []
+        for size in self._batches(count):
+            orders, signs = np.empty((size, len(heads)), int), np.ones((size, len(heads)))
+            for kind in self.rows.kinds:
+                orders[:, kind] = rng.permuted(np.tile(kind, (size, 1)), axis=1)
+            few = len(heads) <= 4 * self._n_units
+            signs[:, ~heads] = _signs(size, int(np.sum(~heads)), rng) if few else 0
+            found.append(self._largest(signs, orders))
+        return np.concatenate(found)
+
+    @property
+    def _is_large(self) -> bool:
+        return min(*self.x.shape, self.y.shape[1]) > _LANCZOS_WIDTH
+
+    def _batches(self, count: int) -> list[int]:
+        width = 8 if self._is_large else min(self.x.shape[1], self.y.shape[1])
+        return batch_sizes(count, len(self.x) * width)
+
+    def _largest(self, signs: Array, orders: Array | None = None) -> Array:
+        """The top singular value of each draw's cross-product, one side reordered and signed."""
         narrow, wide = sorted([self.x, self.y], key=lambda side: side.shape[1])
-        kinds = [np.flatnonzero(self.rows.heads)]
-        if len(narrow) <= 4 * self._n_units:
-            kinds.append(np.flatnonzero(~self.rows.heads))
-        wide = wide[np.concatenate(kinds)]
-        orders = (
-            np.hstack([rng.permuted(np.tile(kind, (size, 1)), axis=1) for kind in kinds])
-            for size in batch_sizes(count, len(wide) * narrow.shape[1])
-        )
-        return np.concatenate([_largest(narrow[order].mT @ wide) for order in orders])
+        if not self._is_large:
+            moved = narrow if orders is None else narrow[orders]
+            return _largest((moved * signs[..., None]).mT @ wide)
+
+        # Single precision is twice as quick, and its error is far below the null's spread.
+        narrow, wide, signs = (x.astype(np.float32) for x in (narrow, wide, signs))
+
+        def times_gram(vectors: Array) -> Array:
+            scores = vectors.astype(np.float32) @ narrow.T
+            if orders is None:
+                return ((scores * signs) @ wide @ wide.T * signs) @ narrow
+            back = (np.take_along_axis(scores, orders, 1) * signs) @ wide @ wide.T * signs
+            np.put_along_axis(scores, orders, back, 1)
+            return scores @ narrow
+
+        return np.sqrt(largest_eigenvalues(times_gram, len(signs), narrow.shape[1]))
 
     @cached_property
     def _terms(self) -> Array:

@@ -20,20 +20,22 @@ def honest_correlations(whitening: Whitening, evidence: Evidence, bases: Pairwis
     pairs = [(i, j) for i, j in bases if i < j]
     crowded = 2 * _FOLDS <= n < AMPLE_ROWS * sum(sorted(plain.sizes)[-2:])
     if any(whitening.shrinkage) and crowded and not evidence.study.regroup:
-        found = _cross_validated(whitening, evidence.rows, units, pairs)
+        found = _cross_validated(whitening, evidence, units, pairs)
     else:
         found = {(i, j): np.sum(units[i, j] * (plain[i, j] @ units[j, i]), 0) for i, j in pairs}
     return found | {(j, i): values for (i, j), values in found.items()}
 
 
 def _cross_validated(
-    whitening: Whitening, rows: Array, units: Pairwise, pairs: list[tuple[int, int]]
+    whitening: Whitening, evidence: Evidence, units: Pairwise, pairs: list[tuple[int, int]]
 ) -> Pairwise:
+    rows = evidence.rows
     views = [rows[:, span] for span in whitening.plain.spans]
     standardized = [z @ factor.root for z, factor in zip(views, whitening.moments.factors)]
-    # Folds follow the rows' content, so that their order changes nothing.
+    # Folds follow the rows' content, so that their order changes nothing, and keep a family whole.
     sizes = sum(np.einsum("ij,ij->i", x, x) / (1 + x.shape[1]) ** 0.5 for x in standardized)
-    folds = np.argsort(np.argsort(sizes)) % _FOLDS
+    families = np.arange(len(rows)) if evidence.families is None else evidence.families
+    folds = (np.argsort(np.argsort(np.bincount(families, sizes))) % _FOLDS)[families]
     scores = {pair: np.zeros((len(rows), unit.shape[1])) for pair, unit in units.items()}
     for fold in range(_FOLDS):
         train = folds != fold

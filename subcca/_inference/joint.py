@@ -21,7 +21,7 @@ def intersections(
     bases, m = pairwise_bases(whitening.blocks, pair_ranks), len(pair_ranks)
     strengths = honest_correlations(whitening, evidence, bases)
     pairs = [[(i, j) for j in range(m) if j != i] for i in range(m)]
-    n = whitening.moments.effective_n
+    n = evidence.study.independent_n
     return [Intersection([bases[p] for p in own], [strengths[p] for p in own], n) for own in pairs]
 
 

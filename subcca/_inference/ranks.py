@@ -78,14 +78,15 @@ class _Test(Comparison):
         ceiling = known + _leading(above[known:])
         if ceiling == known:
             return known
-        if evidence.views is not None:
-            if evidence.families is None:
-                left, _, right = top_singular(cross, ceiling)
-                known += _leading(self._beyond_doubt(left, joint @ right, level)[known:])
+        if evidence.views is not None and evidence.families is None:
+            left, _, right = top_singular(cross, ceiling)
+            known += _leading(self._beyond_doubt(left, joint @ right, level)[known:])
             tall = known < ceiling and _TALL_ROWS <= self.n <= 16 * MOST_COPIED_CELLS / (p + q)
             if tall and self._explained_by_tails(cross, joint, known, level):
                 return known
-        elif not evidence.has_groups or self.n < CROWDED_ROWS * (p + q):
+        elif evidence.views is None and not (
+            evidence.has_groups and self.n >= CROWDED_ROWS * (p + q)
+        ):
             evidence.assumed_gaussian = True
             return ceiling
         if ceiling == known:

@@ -1,6 +1,7 @@
 """Rows whose signs can be flipped: independent units, with the mean and earlier scores gone."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
@@ -10,73 +11,110 @@ from subcca._runtime.kernels import Array
 
 @dataclass(frozen=True)
 class Residuals:
-    """``weighted`` rows lose their nuisance by weighted least squares, which suits wide ones.
+    """Several blocks of the same rows. Nuisance directions leave as Theil's BLUS residuals.
 
-    Otherwise a scale that both sides of a row share ties the rows together, and flips miss that.
+    Those trade each direction for one row, and leave the others nearly alone. Flipping ordinary
+    residuals would bring back the directions that the observed rows lack, and lower the null.
     """
 
-    values: Array
+    blocks: list[Array]
     units: Array  # the rows of one unit flip together
     heads: Array  # true for a lone row or a family's mean, false for a contrast within a family
-    weighted: bool
+    n_units: int
 
     @classmethod
-    def about_mean(
-        cls,
-        rows: Array,
-        sizes: Array,
-        families: Array | None,
-        nuisance: Array | None,
-        weighted: bool,
-    ) -> "Residuals":
-        """``sizes`` are as in ``without``, and any ``nuisance`` spans the constant too."""
-        (n, width), several = rows.shape, nuisance is not None
-        nuisance = np.ones((n, 1)) if nuisance is None else nuisance
+    def of(cls, blocks: list[Array], families: Array | None) -> "Residuals":
+        """Reflect each family's rows into its mean, which heads it, and contrasts among them."""
+        n = len(blocks[0])
         if families is None:
-            whole = cls(rows, np.arange(n), np.ones(n, dtype=bool), weighted)
-            return whole.without(nuisance, sizes, several)
-        # Reflect each family's rows into its mean, which heads it, and contrasts among them.
-        order, counts = np.argsort(families, kind="stable"), np.bincount(families)
+            return cls(blocks, np.arange(n), np.ones(n, dtype=bool), n)
+        order, counts = _by_family(blocks, families), np.bincount(families)
         units, starts, roots = families[order], counts.cumsum() - counts, np.sqrt(counts)[:, None]
-        rows, heads = np.hstack([rows, nuisance])[order], np.isin(np.arange(n), starts)
-        means = np.add.reduceat(rows, starts) / roots
-        rows -= ((means + rows[starts]) / (roots + 1))[units]
-        rows[starts] = means
-        sizes = (np.add.reduceat(sizes[order], starts) / counts[:, None])[units]
-        return cls(rows[:, :width], units, heads, weighted).without(rows[:, width:], sizes, several)
 
-    def without(self, nuisance: Array, sizes: Array, spread_out: bool = False) -> "Residuals":
-        """Trade the nuisance directions for as many rows, and leave the others nearly alone.
+        def reflected(block: Array) -> Array:
+            rows = block[order]
+            means = np.add.reduceat(rows, starts) / roots
+            rows -= ((means + rows[starts]) / (roots + 1))[units]
+            rows[starts] = means
+            return rows
 
-        These are Theil's BLUS residuals. Flipping ordinary residuals would bring back the
-        directions that the observed rows lack, and lower the null. ``sizes`` are the rows'
-        squared lengths on each of two sides, and the smallest rows go. Means and contrasts differ
-        in variance, so each kind is treated apart.
+        return cls([*map(reflected, blocks)], units, np.isin(np.arange(n), starts), len(counts))
+
+    @property
+    def kinds(self) -> list[Array]:
+        """The rows of the means, and any of the contrasts. They differ in variance."""
+        return [rows for rows in map(np.flatnonzero, (self.heads, ~self.heads)) if len(rows)]
+
+    def without(
+        self, nuisance: Array, sizes: Array, weighted: bool, spread_out: bool = False
+    ) -> "Residuals":
+        """Take the same directions from every block; the rows of the smallest ``sizes`` go.
+
+        ``sizes`` are squared lengths on each of two sides. A scale that both sides share ties the
+        rows together, unless the least squares are ``weighted`` by it.
         """
-        values, kept = self.values.copy(), np.ones(len(self.values), dtype=bool)
-        for kind in map(np.flatnonzero, (self.heads, ~self.heads)):
-            if np.sum(nuisance[kind] ** 2) <= 1e-20 * np.sum(nuisance**2):
-                continue
-            scales = _shared_scales(sizes[kind]) if self.weighted else 1.0
-            basis, spreads, _ = np.linalg.svd(nuisance[kind] / scales, full_matrices=False)
-            basis = basis[:, spreads > 1e-10 * spreads[0]]
+        blocks, kept = [block.copy() for block in self.blocks], np.ones(len(self.units), bool)
+        for kind in self.kinds:
+            scales = _shared_scales(sizes[kind]) if weighted else 1.0
+            basis = np.linalg.qr(orthonormal(nuisance, kind) / scales)[0]
             order = np.argsort(sizes[kind].prod(axis=1), kind="stable")
             gone = order[: basis.shape[1]]
-            if spread_out:
-                # Each site should give up one of its own rows, or all of them would be stirred.
-                favoured = basis[order].T * np.linspace(1, 0.1, len(order))
-                gone = order[linalg.qr(favoured, mode="r", pivoting=True)[1][: len(gone)]]
-            left, cosines, right = np.linalg.svd(basis[gone])
-            rows = values[kind] / scales
-            rows -= basis @ (basis.T @ rows)
-            rows -= basis @ (right.T / (1 + cosines) @ left.T @ rows[gone])
-            values[kind], kept[kind[gone]] = rows * scales, False
-        return Residuals(values[kept], self.units[kept], self.heads[kept], self.weighted)
+            if spread_out and len(gone):
+                gone = order[_pivots(basis[order], np.linspace(1, 0.1, len(order)))]
+            for block in blocks:
+                block[kind] = _blus(block[kind] / scales, basis, gone) * scales
+            kept[kind[gone]] = False
+        return replace(self, blocks=blocks)._only(kept)
+
+    def each_without(self, nuisances: Sequence[Array]) -> "Residuals":
+        """Take its own directions from each block. All lose the same rows, and so stay paired."""
+        blocks, kept = [block.copy() for block in self.blocks], np.ones(len(self.units), bool)
+        for kind in self.kinds:
+            bases = [orthonormal(nuisance, kind) for nuisance in nuisances]
+            # A row can stand in for a direction only where it has a part in it.
+            parts = np.sqrt(squared_lengths(*bases)) + 1e-6
+            gone = _pivots(max(bases, key=np.size), np.min(parts / parts.max(axis=0), axis=1))
+            for block, basis in zip(blocks, bases):
+                block[kind] = _blus(block[kind], basis, gone)
+            kept[kind[gone]] = False
+        return replace(self, blocks=blocks)._only(kept)
+
+    def _only(self, kept: Array) -> "Residuals":
+        blocks = [block[kept] for block in self.blocks]
+        return Residuals(blocks, self.units[kept], self.heads[kept], self.n_units)
 
 
 def squared_lengths(*sides: Array) -> Array:
     """One column for each side."""
     return np.column_stack([np.einsum("ij,ij->i", side, side) for side in sides])
+
+
+def orthonormal(nuisance: Array, rows: Array | slice = slice(None)) -> Array:
+    """A basis of the span of these rows of the nuisance, without what is only rounding."""
+    basis, sizes, _ = np.linalg.svd(nuisance[rows], full_matrices=False)
+    return basis[:, sizes > 1e-10 * np.linalg.norm(nuisance)]
+
+
+def _pivots(basis: Array, preference: Array) -> Array:
+    """A row for each direction. Each site gives up one of its own, or all would be stirred."""
+    if not basis.size:
+        return np.zeros(0, int)
+    return linalg.qr(basis.T * preference, mode="r", pivoting=True)[1][: basis.shape[1]]
+
+
+def _blus(rows: Array, basis: Array, gone: Array) -> Array:
+    """The residuals from ``basis``, after the least rotation that takes it onto the rows gone."""
+    left, cosines, right = np.linalg.svd(basis[gone], full_matrices=False)
+    rows -= basis @ (basis.T @ rows)
+    rows -= basis @ (right.T / (1 + cosines) @ left.T @ rows[gone])
+    return rows
+
+
+def _by_family(blocks: list[Array], families: Array) -> Array:
+    """An order by family and then by content, so that the order within a family changes nothing."""
+    lengths = squared_lengths(*blocks).sum(axis=1)
+    ties = np.sum([block @ np.cos(np.arange(block.shape[1])) for block in blocks], axis=0)
+    return np.lexsort((ties, np.round(lengths / lengths.mean(), 8), families))
 
 
 def _shared_scales(sizes: Array) -> Array:

@@ -1,5 +1,7 @@
 """A few leading eigenvectors or singular vectors, by whichever route is cheapest."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -37,6 +39,29 @@ def top_singular(matrix: Array, count: int) -> tuple[Array, Array, Array]:
         return basis @ left, values, right.T
     left, values, right = np.linalg.svd(matrix, full_matrices=False)
     return left[:, :count], values[:count], right[:count].T
+
+
+def largest_eigenvalues(times: Callable[[Array], Array], count: int, size: int) -> Array:
+    """The top eigenvalue of each of many positive semidefinite matrices, to three digits or more.
+
+    ``times`` multiplies each row of a (count, size) array by its own matrix. Lanczos's largest
+    Ritz value needs no reorthogonalization (Paige 1980).
+    """
+    start = np.random.default_rng(0).standard_normal(size)
+    vectors, before = np.tile(start / np.linalg.norm(start), (count, 1)), np.zeros((count, size))
+    diagonal, beside, found = [], [np.zeros(count)], np.zeros(count)
+    for step in range(1, size + 1):
+        images = times(vectors) - beside[-1][:, None] * before
+        diagonal.append(np.vecdot(images, vectors))
+        images -= diagonal[-1][:, None] * vectors
+        beside.append(np.linalg.norm(images, axis=1))
+        if step == size or (step >= 16 and step % 8 == 0):
+            pairs = zip(np.transpose(diagonal), np.transpose(beside[1:-1]))
+            last, found = found, np.array([lapack.dsterf(*pair)[0][-1] for pair in pairs])
+            if (found - last <= 1e-4 * found).all():
+                break
+        before, vectors = vectors, images / (beside[-1][:, None] + 1e-300)
+    return found
 
 
 def _block_lanczos(matrix: Array, count: int, tolerance: float) -> tuple[Array, Array] | None:
