@@ -26,6 +26,11 @@ from subcca._spectral.whitening import whiten
 from subcca._study.study import Study
 from subcca._views.cases import Extras
 
+_ALIKE = (
+    "This allows for groups like the pilot's at their worst, with alike rows in each. Pass X= and "
+    "groups= to measure how alike they are, which may take fewer rows."
+)
+
 
 class ErrorBars(Given):
     """Mixed into the linear estimators."""
@@ -208,7 +213,7 @@ class ErrorBars(Given):
         """Plan a study with this fit as its pilot; the targets are those of ``subcca.sample_size``.
 
         Give the fitted rows as ``X``, and any ``groups``, to allow for heavy tails and families.
-        Otherwise the rows are taken to be Gaussian.
+        Otherwise the rows are taken to be Gaussian, and those of each fitted group to be alike.
         """
         self._require_fitted()
         goal = Goal.of(angle, level, power, significance)
@@ -223,9 +228,9 @@ class ErrorBars(Given):
             )
         if self._pilot is None:
             return no_plan(self._target, goal, too_few_rows(self.effective_n_))
+        seed = arguments.seed(random_state)
         with blas_for(len(self._pilot)):
             moments = whitened_moments(self._pilot, self._noise.ranks, self.n_samples_)
-            study = Study(replace(moments, worth=self.effective_n_))
-            return plan_from_pilot(
-                self._target, Evidence(study, arguments.seed(random_state)), goal
-            )
+            evidence = Evidence(Study(replace(moments, worth=self._noise.n)), seed)
+            plan = plan_from_pilot(self._target, evidence, goal)
+        return replace(plan, notes=(_ALIKE,)) if "groups" in self._fitted_with else plan

@@ -41,6 +41,8 @@ class Plan:
     design_effect : float or None
         How many of the pilot's rows are worth one Gaussian row. None if it was not measured.
     goal : the angle, level, power and significance that were asked for
+    notes : tuple of str
+        What else the counts assume.
     """
 
     n: float
@@ -50,6 +52,7 @@ class Plan:
     reason: str
     design_effect: float | None
     goal: Goal
+    notes: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         goal, aims = self.goal, []
@@ -67,7 +70,7 @@ class Plan:
             f"Rows needed, without shrinkage, for {' and '.join(aims)}",
             ("", "best guess", "at the least", "at the most"),
             [("rows", *counts)],
-            [self.reason, rows * math.isfinite(self.n)],
+            [self.reason, rows * math.isfinite(self.n), *self.notes],
         )
 
 
