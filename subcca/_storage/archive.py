@@ -15,7 +15,7 @@ import numpy as np
 from subcca._runtime.kernels import Array
 from subcca._storage.tree import decode, encode
 
-FORMAT, VERSION = "subcca model", 2
+FORMAT, VERSION = "subcca model", 2.1
 _DAMAGE = (
     *(zipfile.BadZipFile, EOFError, OverflowError, OSError, RuntimeError),
     *(LookupError, ValueError, TypeError, AttributeError),

@@ -29,17 +29,15 @@ def rewritten(path, change):
             archive.writestr(name, content)
 
 
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
+@pytest.mark.parametrize("version", [1, 2, VERSION])
 @pytest.mark.parametrize("name", ["gcca", "filter", "neural"])
 def test_a_file_of_every_version_opens_whole(name, version):
     if name == "neural":
         pytest.importorskip("torch")
     stem, (X, extras) = examples.FOLDER / f"{name}-{version}", examples.arguments(name)
-    model = load(stem.with_suffix(".subcca"))
+    model = load(f"{stem}.subcca")
     scores = np.hstack(list(model.transform(X, **extras).values()))[:10]
-    np.testing.assert_allclose(
-        scores, np.loadtxt(stem.with_suffix(".csv"), delimiter=","), atol=1e-9
-    )
+    np.testing.assert_allclose(scores, np.loadtxt(f"{stem}.csv", delimiter=","), atol=1e-9)
     fresh = examples.model(name).fit(X, **extras)
     assert vars(model).keys() == vars(fresh).keys()
     assert model.get_params() == fresh.get_params()
@@ -49,7 +47,7 @@ def test_a_file_of_every_version_opens_whole(name, version):
         assert model.sample_size(10).n == pytest.approx(fresh.sample_size(10).n, rel=0.1)
 
 
-@pytest.mark.parametrize("version", range(2, VERSION + 1))
+@pytest.mark.parametrize("version", [2, VERSION])
 @pytest.mark.parametrize("name", ["moments", "stream"])
 def test_a_stream_of_every_version_goes_on(name, version):
     found = load(examples.FOLDER / f"{name}-{version}.subcca")
