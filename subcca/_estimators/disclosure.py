@@ -16,6 +16,7 @@ from subcca._views.layout import Layout, spans
 
 # A row counts as known if it is within a tenth of the columns' standard deviations.
 _LEAST_UNKNOWN = 0.01
+_MOST_OUTCOMES = 2
 
 
 def refuse_own_effects(adjustment: Adjustment | None) -> None:
@@ -41,7 +42,9 @@ def refuse_telling_scores(
     for view, span in enumerate(spans(layout.widths)):
         own = lone[(span.start <= lone) & (lone < span.stop)]
         free = ranks[view] - structure.counts[view]
-        if not others[span].any():
+        # An outcome or two, beside the lone column's wider view, are only those subjects' scores.
+        outcomes = not (free or len(own)) and ranks[view] <= _MOST_OUTCOMES
+        if outcomes or not others[span].any():
             continue
         # Regress the view on the scores, and put in the subject's.
         if left[lone].min() * left[span][others[span]].mean() < _LEAST_UNKNOWN:
@@ -54,7 +57,9 @@ def refuse_telling_scores(
         raise refusal(
             f"{lone_column(layout, int(column))}, and the loadings leave little of "
             f"{layout.view(view)} unknown",
-            "Drop that column and fit again",
+            "Drop that column and fit again"
+            if len(lone) == 1
+            else f"Drop the {len(lone):,} columns of that kind and fit again",
         )
 
 

@@ -261,7 +261,7 @@ def test_the_pilot_does_not_give_the_row(pair, path):
 
 def test_loadings_that_give_the_row_are_refused(pair, path):
     x, y = pair
-    full = GCCA(2).fit([np.column_stack([x, y, ONE]), y[:, :2] + x[:, :2] ** 2])
+    full = GCCA(3).fit([np.column_stack([x, y, ONE]), y[:, :3] + x[:, :3] ** 2])
     assert_refused(full, path, "column 9 of view 0.*little of view 1")
     with pytest.warns(UserWarning, match="correlate perfectly"):
         both = GCCA(1).fit([np.column_stack([x, ONE]), np.column_stack([y, ~ONE])])
@@ -277,6 +277,15 @@ def test_loadings_that_give_the_row_are_refused(pair, path):
     found = optimize.fsolve(misfit, np.zeros(3))[1:] * x[:, :2].std(axis=0) * np.sqrt(N - 1)
     np.testing.assert_allclose(found + x[:, :2].mean(axis=0), x[SUBJECT, :2], atol=1e-3)
     assert_refused(narrow, path, "column 2 of view 0.*little of view 0")
+
+
+@pytest.mark.parametrize("outcomes", [1, 2])
+def test_rare_genotypes_beside_an_outcome_save(rng, path, outcomes):
+    genotypes = rng.binomial(2, np.geomspace(0.002, 0.4, 100), (300, 100))
+    X = [genotypes, genotypes[:, -outcomes:] + rng.normal(size=(300, outcomes))]
+    (model := GCCA(outcomes).fit(X)).save(path)
+    assert model._lone
+    assert_same_scores(load(path).transform(X), model.transform(X), atol=0)
 
 
 @pytest.mark.parametrize("missing", ["error", "drop"])
