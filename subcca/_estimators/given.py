@@ -12,7 +12,7 @@ from subcca._inference.comparison import CROWDED_ROWS
 from subcca._inference.evidence import Evidence
 from subcca._moments import routes
 from subcca._moments.intake import Intake
-from subcca._moments.moments import Moments
+from subcca._moments.moments import Moments, from_pool
 from subcca._moments.pool import Policy
 from subcca._runtime import arguments
 from subcca._runtime.kernels import Array
@@ -44,23 +44,26 @@ class Given(LinearScores):
         """Read rows or moments, and hold BLAS's threads while they are worked on."""
         self._require_fitted()
         seed, layout = arguments.seed(random_state), self._schema.layout
+        encoding = self._adjustment.encoding if self._adjustment else None
         if isinstance(X, Moments):
             refuse_extras(extras)
             self._require_as_fitted(X.given)
             if (shared := pooled_layout(layout, X.layout)).widths != layout.widths:
                 raise ValueError("These moments have levels that fit never saw. Fit on them.")
+            if X.pool and (pool := X.pool.coded_like(encoding)) is not X.pool:
+                X = from_pool(pool)
             study, n = partial(Study.of_moments, X.arranged_as(shared)), X.n
         elif routes.needs_pool(X, self._missing, extras):
             self._require_as_fitted(extras.beside(X).given)
             policy = Policy(holds_rows=not routes.is_dask(X))
             intake = Intake(None, self._missing, policy, type(self).__name__, self._schema, True)
-            pool = routes.pooled(X, extras, intake)
+            pool = routes.pooled(X, extras, intake).coded_like(encoding)
             study, n = partial(Study.of_pool, pool), pool.count.n
         else:
             self._require_as_fitted((extras := extras.beside(X)).given)
             rows = self._read(X)
             inputs.require_all(rows, "Error bars need every view.")
-            study, n = partial(Study.read, rows, self._missing, extras), len(rows)
+            study, n = partial(Study.read, rows, self._missing, extras, encoding), len(rows)
         with blas_for_rows(n, layout.widths):
             evidence = Evidence(study(), seed)
             factors = evidence.moments.factors

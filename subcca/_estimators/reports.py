@@ -59,7 +59,8 @@ class Reports(Tables):
                 )
             pvalues = self.permutation_test(X, **options).pvalues
             cases = Cases.read(views, self._missing, extras.beside(X))
-            held_out = self._cross_validated(with_chosen_encoding(cases))
+            encoding = self._adjustment.encoding if self._adjustment else None
+            held_out = self._cross_validated(with_chosen_encoding(cases, encoding))
         elif extras.given:
             raise ValueError(f"{extras.given[0]} describes rows. Pass those too, as X.")
         noise = self._noise.ceiling(len(fitted))

@@ -86,4 +86,4 @@ class Summary:
 
 
 def _rounded(values: Array) -> list[str]:
-    return [f"{value:.3f}" for value in values]
+    return ["-" if np.isnan(value) else f"{value:.3f}" for value in values]

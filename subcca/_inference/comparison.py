@@ -91,8 +91,8 @@ class Comparison:
         return np.ones((self.n, 1)) if nuisance is None else nuisance
 
     def _families(self, blocks: list[Array]) -> Array | None:
-        families = self.evidence.families
-        return _copies(np.hstack(blocks), max(self.plain.sizes)) if families is None else families
+        families, rank = self.evidence.families, max(self.plain.sizes) + self.evidence.study.spent
+        return _copies(np.hstack(blocks), rank) if families is None else families
 
     def _rows(self, view: int) -> Array:
         return self.evidence.rows[:, self.plain.spans[view]]
@@ -102,7 +102,7 @@ class Comparison:
 
 
 def _copies(rows: Array, rank: int) -> Array | None:
-    """Number equal rows alike, if they are so few that one view has a dimension for each.
+    """Number equal rows alike, if they are so few that a view and the confounds span them all.
 
     Then they are copies, and not chance meetings of discrete values, and no new evidence.
     """

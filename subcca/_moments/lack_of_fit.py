@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy import linalg, special
 
-from subcca._moments.census import ENOUGH
 from subcca._moments.confounding import Design
 from subcca._moments.factor import reciprocal
 from subcca._moments.tally import Tally
@@ -15,11 +14,11 @@ from subcca._views.confounds import Encoding
 _LEVEL = 0.01
 
 
-def common_values(design: Design) -> dict[int, list[str]]:
-    """The values of each whole-number column that enough subjects have for an effect."""
+def common_values(design: Design, least: int = 2) -> dict[int, list[str]]:
+    """The values of each whole-number column that at least this many subjects have."""
     encoding, subjects = design.encoding, design.subjects
     return {
-        j: [value for value, n in zip(encoding.levels[j] or (), subjects[span]) if n >= ENOUGH]
+        j: [value for value, n in zip(encoding.levels[j] or (), subjects[span]) if n >= least]
         for j, span in enumerate(encoding.spans)
         if j in encoding.coded
     }

@@ -168,10 +168,16 @@ class Pool:
         return replace(self, tally=tally, schema=schema or self.schema)
 
     def encoded_as(self, encoding: Encoding) -> "Pool":
-        """With fewer values of some whole-number confounds. All the rows are tallied."""
+        """With fewer values of some whole-number confounds."""
         assert self.design is not None
         pool = replace(self, design=self.design.encoded_as(encoding))
-        return replace(pool, tally=self._tally_as(pool))
+        return replace(pool, tally=self.tally and self._tally_as(pool))
+
+    def coded_like(self, fitted: Encoding | None) -> "Pool":
+        """With a line for each confound that had one in a fit."""
+        if not (self.design and self.design.encoding.curved):
+            return self
+        return self.encoded_as(self.design.encoding.coded_like(fitted))
 
     def with_chosen_encoding(self) -> "Pool":
         """With each whole-number confound as a line, or as the levels that the views ask for."""

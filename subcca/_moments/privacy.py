@@ -68,10 +68,13 @@ def for_sharing(pool: Pool) -> Pool:
 
 
 def _without_rare_values(pool: Pool) -> Pool:
-    """A whole-number confound's rare values get no effect, and so need no sums, of their own."""
+    """A whole-number confound's rare values need no sums of their own, unless they have effects."""
     if not (design := pool.design):
         return pool
-    levels, codes = design.encoding.levels, common_values(design)
+    levels, codes = design.encoding.levels, common_values(design, ENOUGH)
+    if any(codes[j] != levels[j] for j in design.encoding.curved):
+        chosen = pool.with_chosen_encoding().design or design
+        codes |= {j: chosen.encoding.levels[j] or [] for j in chosen.encoding.curved}
     kept = {j: own for j, own in codes.items() if len(own) > 1 or own == levels[j]}
     return pool.encoded_as(design.encoding.with_codes(kept))
 

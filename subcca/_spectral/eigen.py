@@ -42,7 +42,7 @@ def top_singular(matrix: Array, count: int) -> tuple[Array, Array, Array]:
 
 
 def largest_eigenvalues(times: Callable[[Array], Array], count: int, size: int) -> Array:
-    """The top eigenvalue of each of many positive semidefinite matrices, to three digits or more.
+    """The top eigenvalue of each of many positive semidefinite matrices, as a rule to 0.1%.
 
     ``times`` multiplies each row of a (count, size) array by its own matrix. Lanczos's largest
     Ritz value needs no reorthogonalization (Paige 1980).

@@ -27,6 +27,7 @@ from subcca._study.regression import Adjustment, Regression
 from subcca._views import holes
 from subcca._views.blocks import Block, dense, take_columns
 from subcca._views.cases import Cases, Extras, left_out
+from subcca._views.confounds import Encoding
 from subcca._views.container import Views
 from subcca._views.layout import spans
 
@@ -61,10 +62,13 @@ class Study:
         return float(self.moments.effective_n * sizes.sum() / (sizes @ sizes))
 
     @classmethod
-    def read(cls, views: Views, missing: str, extras: Extras) -> "Study":
+    def read(
+        cls, views: Views, missing: str, extras: Extras, fitted: Encoding | None = None
+    ) -> "Study":
+        """``fitted`` is the encoding of the confounds in a model that these rows are to judge."""
         if missing == "error" and not extras.given:
             return cls._of_plain(views)
-        cases = with_chosen_encoding(Cases.read(views, missing, extras))
+        cases = with_chosen_encoding(Cases.read(views, missing, extras), fitted)
         study, dropped = cls.of(cases), left_out(views, len(cases.views))
         return replace(study, dropped=dropped) if dropped else study
 
@@ -127,10 +131,13 @@ class Study:
         )
 
 
-def with_chosen_encoding(cases: Cases) -> Cases:
+def with_chosen_encoding(cases: Cases, fitted: Encoding | None = None) -> Cases:
     """With each whole-number confound as a line, or as the levels that the views ask for."""
     if (design := cases.design) is None or not (cases.encoding and cases.encoding.coded):
         return cases
+    if (allowed := cases.encoding.coded_like(fitted)) != cases.encoding:
+        design = design @ allowed.map_from(cases.encoding)
+        return with_chosen_encoding(replace(cases, design=design, encoding=allowed))
     counted = Design(cases.encoding, True, np.count_nonzero(design, axis=0))
 
     def tally() -> Tally:

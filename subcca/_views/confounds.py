@@ -150,6 +150,14 @@ class Encoding:
         levels = [own if self.is_text(j) else codes.get(j) for j, own in enumerate(self.levels)]
         return Encoding(self.names, levels, self.dated, tuple(sorted(codes)))
 
+    def coded_like(self, fitted: "Encoding | None") -> "Encoding":
+        """With a line for each column that had one in a fit."""
+        if fitted is None:
+            return self
+        places = fitted._places(self.names, len(self.levels))
+        curved = {places[j] for j in fitted.curved}
+        return self.with_codes({j: self.levels[j] or [] for j in self.coded if j in curved})
+
     def united(self, other: "Encoding", declared: bool) -> "Encoding":
         """With the other's levels too. Unless ``declared``, they are checked as text."""
         if self == other:

@@ -114,7 +114,8 @@ class Views:
                 "These Views carry confounds, which an array would lose, as in a scikit-learn step "
                 "before the estimator. Leave that step out: the estimator needs no scaling, and "
                 "takes missing='em'. Or give Views no confounds, call sklearn.set_config("
-                "enable_metadata_routing=True), and pass confounds= to the pipeline's methods."
+                "enable_metadata_routing=True), give the estimator views=, and pass confounds= "
+                "to the pipeline's methods."
             )
         if copy is False:
             raise ValueError("Views cannot stand side by side without a copy.")

@@ -46,3 +46,12 @@ def test_lanczos_finds_the_top_of_each_spectrum(rng, size):
     matrices = roots @ roots.mT
     found = largest_eigenvalues(lambda v: (matrices @ v[..., None])[..., 0], 6, size)
     np.testing.assert_allclose(found, np.linalg.eigvalsh(matrices)[:, -1], rtol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:The views share nothing")
+def test_copies_of_a_row_are_no_evidence_under_confounds_either(rng):
+    rows, ranks = np.r_[:35, 0, 1], []
+    for _ in range(20):
+        *views, age = (rng.normal(size=(35, p))[rows] for p in (300, 150, 1))
+        ranks.append(GCCA().fit(views, confounds=age).rank_)
+    assert_rate_at_least(np.equal(ranks, 0), 0.99)

@@ -1,5 +1,6 @@
 """Confounds of a few whole numbers: a line where that does, and else an effect for each value."""
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -89,3 +90,24 @@ def test_a_new_or_rare_value_lies_on_the_line_through_the_others(rng, tmp_path):
     assert_same_scores(*(m.transform(views, site) for m in (model, load(tmp_path / "model"))))
     Moments.from_views(views, confounds=site).save(tmp_path / "moments")
     assert_same_fit(GCCA(1).fit(load(tmp_path / "moments")), model)
+
+
+@pytest.mark.filterwarnings("ignore:The views share nothing")
+def test_sites_of_two_subjects_have_their_effects(rng, tmp_path):
+    site = np.repeat(np.arange(12), [20, 20] + [2] * 10)
+    views = [rng.normal(size=(60, p)) + rng.normal(size=(12, p))[site] for p in (300, 200)]
+    assert_same_fit(*(GCCA().fit(views, confounds=x) for x in (site, site.astype(str))))
+    with pytest.raises(ValueError, match=r"one subject or two.*sensitive=True"):
+        Moments.from_views(views, confounds=site).save(tmp_path / "moments")
+
+
+def test_error_bars_keep_the_line_that_a_model_was_fitted_with(rng):
+    """As that of a file from a release that knew only lines."""
+    views, site = at_sites(rng, 3000)
+    model = GCCA(1).fit(views, confounds=site + 0.5)
+    expected = model.summary(views, confounds=site + 0.5, n_resamples=99)
+    np.testing.assert_allclose(
+        model.summary(views, confounds=site, n_resamples=99).held_out, expected.held_out
+    )
+    assert not model.certify(Moments.from_views(views, confounds=site)).held_out
+    assert not model.certify([*map(da.from_array, views)], confounds=site).held_out
