@@ -1,7 +1,8 @@
 """Install subcca outside the checkout, and use it there: python -m tests.installing SOURCE ...
 
 A source is "wheel", "sdist" or "git" (the last commit). Each runs the README's example with no
-extras, and then a use of each extra. "oldest" runs the tests on the oldest allowed versions.
+extras, and then a use of each extra. "core" is the wheel with no extras, and "oldest" runs the
+tests on the oldest allowed versions.
 """
 
 import os
@@ -51,8 +52,9 @@ def built(source, folder):
 
 
 def check(source, folder):
+    source, uses = ("wheel", {"": USES[""]}) if source == "core" else (source, USES)
     (python, install), address = environment(folder), built(source, folder)
-    for extra, use in USES.items():
+    for extra, use in uses.items():
         install(f"subcca[{extra}] @ {address}".replace("[]", ""))
         printed = run(python, "-c", f"{EXAMPLE}\n{use}", cwd=folder, stdout=subprocess.PIPE)
         assert printed.splitlines() == re.findall(r"^# (.*)$", EXAMPLE, re.MULTILINE), printed
