@@ -144,10 +144,11 @@ class Reports(Tables):
                 + (" So the fitted ones say little; do not quote them alone." * (noise > 0.5))
             )
         if self.shrinkage_.any():
+            hopeless = self._pilot is None and noise > 0.9  # a low-rank fill has no pilot either
             yield (
                 "Shrinkage changes the weights, and lowers the fitted correlations. shrinkage=0 "
                 "gives the textbook fit"
-                + (", which on so few rows is all noise." if self._pilot is None else ".")
+                + (", which on so few rows is all noise." if hopeless else ".")
             )
         yield from self._about_the_views()
         if certificate is None:
