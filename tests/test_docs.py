@@ -44,7 +44,7 @@ def test_links_lead_to_files_and_headings():
 
 
 def test_the_index_of_the_papers_names_real_functions_and_tests():
-    page = (ROOT / "docs" / "papers.md").read_text()
+    page = (ROOT / "docs" / "theory.md").read_text()
     source = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
     rows = re.findall(r"^\| .* \| (`.*`) \| `(test_\w+)` \|$", page, re.MULTILINE)
     assert len(rows) > 25
