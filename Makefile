@@ -1,14 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# One BLAS thread for each test process: the tests are many and small.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist worksteal
 
-.PHONY: demo test lint docs installs fuzz oldest bench calibration
+.PHONY: demo test quick exhaustive lint docs installs fuzz oldest bench calibration
 
 demo: .venv/has-dev
 	$(BIN)/python examples/digits.py
 
-# One BLAS thread for each test process: the tests are many and small.
 test: .venv/has-dev
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --dist worksteal
+	$(PYTEST)
+
+quick: .venv/has-dev
+	$(PYTEST) -m "not simulation and not slow" --ignore tests/test_docs.py
+
+exhaustive: .venv/has-dev
+	SUBCCA_EXHAUSTIVE=1 $(PYTEST)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -20,11 +27,11 @@ docs: .venv/has-dev
 	$(BIN)/sphinx-build --quiet --fail-on-warning --keep-going docs build/docs
 
 SOURCES ?= wheel sdist git
-installs: .venv/has-dev
+installs: .venv/has-build
 	$(BIN)/python -m tests.installing $(SOURCES)
 
 fuzz: .venv/has-dev
-	SUBCCA_FUZZ=100 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto tests/fuzz
+	SUBCCA_FUZZ=100 $(PYTEST) tests/fuzz
 
 oldest: .venv/has-dev
 	$(BIN)/python -m tests.installing oldest
@@ -36,8 +43,13 @@ bench: .venv/has-bench
 calibration: .venv/has-bench
 	$(BIN)/python -m benchmarks.calibration
 
-.PRECIOUS: .venv/has-%
-.venv/has-%: pyproject.toml
+# All that the check of installs needs, so that it can run while the rest is installed.
+.venv/has-build:
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet build
+	touch $@
+
+.PRECIOUS: .venv/has-%
+.venv/has-%: pyproject.toml | .venv/has-build
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

@@ -1,7 +1,21 @@
 """Assertions and independent reference computations that several tests share."""
 
+import os
+from itertools import product
+
 import numpy as np
 from scipy import linalg, stats
+
+# ``make exhaustive`` sets this, to simulate every cell of each grid. A cell's trials are the same.
+EXHAUSTIVE = bool(os.environ.get("SUBCCA_EXHAUSTIVE"))
+
+
+def combinations_of(*factors):
+    """The fewest cells that have every level of each factor, or all cells if ``EXHAUSTIVE``."""
+    if EXHAUSTIVE:
+        return list(product(*factors))
+    count = max(map(len, factors))
+    return [tuple(levels[i % len(levels)] for levels in factors) for i in range(count)]
 
 
 def assert_same_scores(found, expected, atol=1e-8, up_to_sign=False):

@@ -12,11 +12,14 @@ from hypothesis import strategies as st
 
 from benchmarks.simulate import mean_loss, nearly_joint, plain_filter, plain_gcca
 from subcca import GCCA, Moments, bounds, datasets, hermite
+from tests.checks import EXHAUSTIVE, combinations_of
+
+pytestmark = pytest.mark.simulation
 
 MANY = 10**9  # rows at which only the leading term is left
 seeds = st.integers(0, 2**32).map(np.random.default_rng)
-right_estimators = pytest.mark.parametrize("fit", [plain_gcca, plain_filter])
-few = settings(max_examples=5)
+RIGHT_ESTIMATORS = [plain_gcca, plain_filter]
+few = settings(max_examples=5 if EXHAUSTIVE else 3)
 
 
 @st.composite
@@ -101,18 +104,19 @@ def check_first_order(fit, rng, widths, spectrum, k):
     assert bounds.expected_loss(n, widths[:2], spectrum, k) == pytest.approx(measured, rel=0.1)
 
 
-@right_estimators
-@pytest.mark.parametrize("kind", ["gaussian", "t6", "skewed"])
-@settings(max_examples=3)
+@pytest.mark.parametrize(
+    ("kind", "fit"), combinations_of(["gaussian", "t6", "skewed"], RIGHT_ESTIMATORS)
+)
+@settings(max_examples=3 if EXHAUSTIVE else 2)
 @given(seeds, problems())
 def test_error_falls_as_one_over_root_n(fit, kind, rng, problem):
     check_root_n(fit, rng, *problem, kind)
 
 
-@right_estimators
-@pytest.mark.parametrize(
-    "check", [check_gap, check_own_width, check_near_one, check_other_width, check_condition]
-)
+DEPENDENCES = [check_gap, check_own_width, check_near_one, check_other_width, check_condition]
+
+
+@pytest.mark.parametrize(("check", "fit"), combinations_of(DEPENDENCES, RIGHT_ESTIMATORS))
 @few
 @given(seeds, problems())
 def test_error_follows_the_predicted_dependence(fit, check, rng, problem):
@@ -125,7 +129,7 @@ def test_filter_error_grows_as_one_over_root_eigengap(rng, correlation, spare):
     check_eigengap(partial(plain_filter, pairwise_ranks=2), rng, correlation, spare)
 
 
-@few
+@settings(max_examples=5 if EXHAUSTIVE else 2)
 @given(seeds, problems(), st.integers(1, 3))
 def test_expected_loss_is_within_a_tenth_at_the_edge_of_its_range(rng, problem, k):
     check_first_order(plain_gcca, rng, *problem, min(k, len(problem[1])))

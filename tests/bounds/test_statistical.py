@@ -13,6 +13,7 @@ widths = st.tuples(st.integers(3, 12), st.integers(3, 12))
 spectra = st.lists(st.floats(0.05, 0.99), min_size=2, max_size=2).map(lambda t: sorted(t)[::-1])
 
 
+@pytest.mark.simulation
 @settings(max_examples=10)
 @given(seeds, widths, spectra, st.sampled_from([300, 10**4, 10**7]))
 def test_the_gaussian_chain_covers_even_at_a_lax_level(rng, widths, spectrum, n):
@@ -31,6 +32,7 @@ def test_the_gaussian_chain_covers_even_at_a_lax_level(rng, widths, spectrum, n)
     assert_rate_at_least(covered, 0.8)
 
 
+@pytest.mark.simulation
 def test_the_gaussian_intersection_bound_covers_and_is_not_trivial(rng):
     population, n = nearly_joint(rng, 0.5), 10**7
     gaps = [population.correlations[0, j][-1] for j in (1, 2)]
@@ -69,6 +71,7 @@ def test_the_default_constant_of_theorem_5_3_follows_from_the_gaussian_chain():
         assert proven.min() < 1e-3
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("prior", ["gaussian", "binomial", "gamma"])
 def test_concentration_has_the_rate_of_theorem_5_3(rng, prior):
     population = datasets.three_views([0.8, 0.5], 4, prior=prior, condition=1, random_state=rng)
@@ -99,6 +102,7 @@ def test_dominance_and_signal_to_noise():
     np.testing.assert_allclose(bounds.signal_to_noise([0, 0.6, 1]), [0, 0.36 / 0.64, np.inf])
 
 
+@pytest.mark.simulation
 @settings(max_examples=12)
 @given(seeds, widths, spectra, st.sampled_from([5, 50, 5000]), st.integers(1, 2))
 def test_sample_cca_lies_between_the_minimax_bounds(rng, widths, spectrum, crowding, k):
@@ -145,6 +149,7 @@ def test_kl_divergence_is_that_of_the_two_gaussians(rng, widths, spectrum, k):
     assert found == pytest.approx(exact, rel=1e-7, abs=1e-9)
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("widths", [(40, 160), (160, 40)])
 @pytest.mark.parametrize("correlation", [0.25, 0.7, 0.9])
 def test_high_dimensional_limits(rng, widths, correlation):
@@ -176,6 +181,7 @@ def test_the_limits_meet_at_the_threshold_and_reduce_to_the_first_order():
     assert sine**2 == pytest.approx(bounds.expected_loss(1e9, (1000, 30), [0.5], 1), rel=2e-3)
 
 
+@pytest.mark.simulation
 def test_expected_loss_counts_a_wider_first_view(rng):
     population = datasets.two_views([0.8, 0.6], (9, 2), random_state=rng)
     measured = mean_loss(rng, population, 10**6, 2, plain_gcca, 400)
@@ -226,6 +232,7 @@ def test_more_correlations_than_columns_are_refused():
         bounds.expected_loss(100, (2, 5), [0.9, 0.5, 0.3], 1)
 
 
+@pytest.mark.simulation
 def test_the_printed_lower_bound_fails_for_the_wider_view(rng):
     n, widths, spectrum = 10**9, (100, 2), [0.8, 0.79]
     population = datasets.two_views(spectrum, widths, random_state=rng)

@@ -61,6 +61,7 @@ def test_two_views_have_the_given_covariances_and_correlations(rng, p, q):
     assert population.angles(GCCA(2).fit(population.moments).weights_).max() < EXACT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prior", PRIORS)
 def test_rows_have_the_population_moments_under_every_prior(rng, prior):
     population = datasets.three_views([0.8, 0.5], (2, 3, 4), prior=prior, random_state=rng)

@@ -195,6 +195,7 @@ def test_redundancy_of_two_views_is_stewart_and_loves(views):
     pd.testing.assert_frame_equal(model.redundancy(), wanted)
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("kind", messy.KINDS)
 def test_sharing_recovers_a_planted_structure_of_four_views(rng, kind):
     assert_rate_at_least([messy.structure_trial(rng, kind) for _ in range(25)], 0.9)
@@ -214,6 +215,7 @@ def test_shares_of_variance_are_those_of_the_planted_sources(rng):
     np.testing.assert_allclose(table.groupby("view")["variance"].sum(), 1)
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize(("n", "widths"), [(50, (4, 6)), (60, (3, 5, 8)), (30, (50, 20))])
 def test_the_noise_level_is_what_fits_on_noise_reach(rng, n, widths):
     maps = [rng.standard_normal((p, p)) for p in widths]
@@ -282,6 +284,7 @@ def test_names_in_html_stay_text(views):
     assert "mathjax_ignore" in html
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("name", ["nutrimouse", "breast_tcga"])
 def test_no_fitted_correlation_of_wide_data_stands_without_its_noise_level(data_folder, name):
     views = real_data.read(name)

@@ -15,10 +15,8 @@ from subcca._moments import routes
 from tests.routes.feeding import assert_same_fit
 
 
-def analysis(seed):
-    """Large enough that each step shares its work among threads."""
-    views, _ = planted(np.random.default_rng(seed), 40_000, (9, 8, 7), (2, 1.3), "t6")
-    model = (GCCA, IntersectionFilter)[seed % 2]().fit(views)
+def analysis(estimator, views):
+    model = estimator().fit(views)
     stream = GCCA().partial_fit(views).partial_fit(views)
     return np.hstack(
         [model.weights_[0][:, 0], model.certify(views).angles, stream.weights_[0][:, 0]]
@@ -31,15 +29,20 @@ def forked():
     return ProcessPoolExecutor(2, multiprocessing.get_context("fork"))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize(
     "workers", [lambda: ThreadPoolExecutor(4), forked], ids=["threads", "forks"]
 )
 def test_concurrent_fits_give_the_serial_answer(workers):
+    # Large enough that each step shares its work among threads.
+    rngs = map(np.random.default_rng, range(4))
+    samples = [planted(rng, 40_000, (9, 8, 7), (2, 1.3), "t6")[0] for rng in rngs]
+    tasks = [GCCA, IntersectionFilter] * 2, samples
     with threadpool_limits(2, "blas"):
-        serial = list(map(analysis, range(4)))
+        serial = list(map(analysis, *tasks))
         with workers() as pool:
-            np.testing.assert_array_equal(list(pool.map(analysis, range(4), timeout=120)), serial)
+            np.testing.assert_array_equal(list(pool.map(analysis, *tasks, timeout=120)), serial)
         assert {p["num_threads"] for p in threadpool_info() if p["user_api"] == "blas"} == {2}
 
 
@@ -103,6 +106,7 @@ def test_unrelated_streams_do_not_wait_for_each_other(views, monkeypatch):
     assert [model.n_samples_ for model in models] == [len(views[0])] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])
 def test_an_interruption_at_any_call_leaves_one_whole_model(estimator, views, method):
     other = [view[:200, :3] if method == "fit" else view[:200] for view in views]

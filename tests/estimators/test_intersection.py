@@ -12,6 +12,7 @@ def angle_of_each_view(model, truths, covariances):
     return list(map(largest_angle, model.weights_, truths, covariances))
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("kind", ["gaussian", "t6", "lognormal"])
 def test_filter_finds_weak_joint_sources_under_strong_pairwise_ones(rng, kind):
     right, angles = [], []
@@ -50,6 +51,7 @@ def test_precision_weighting_helps_when_one_view_is_weak(rng):
     assert np.median(angles["precision"]) < 0.7 * np.median(angles["uniform"])
 
 
+@pytest.mark.simulation
 def test_exact_intersection_is_found_at_zero_angle(rng):
     fits = [IntersectionFilter(max_angle=0).fit(joint_under_pairs(rng)[0]) for _ in range(60)]
     assert_rate_at_least([(model.ranks_ == 2).all() for model in fits], 0.9)

@@ -94,6 +94,7 @@ def test_signs_survive_columns_that_mirror_each_other(rng, views):
         assert_same_scores(GCCA(1).fit([v[order] for v in views]).transform(views), expected)
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("shape", [(400, (6, 7, 8)), (80, (120, 30, 9))])
 def test_automatic_ranks_ignore_order_units_and_offsets_but_for_close_calls(rng, shape):
     def ranks(views):

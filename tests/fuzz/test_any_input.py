@@ -112,6 +112,7 @@ QUICK = ("transform", "score", "impute", "inverse_transform", "tables", "save", 
 SLOW = ("certify", "permutation_test", "confidence_intervals", "sharing", "summary", "sample_size")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shard", SHARDS)
 @share(55)
 @given(source=st.data())

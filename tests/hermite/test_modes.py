@@ -42,6 +42,7 @@ def test_a_tie_with_a_square_is_a_miss_and_zeros_have_no_modes():
     assert hermite.strongest_modes([0.0], 3).degrees.shape == (0, 1)
 
 
+@pytest.mark.slow
 def test_a_hopeless_spectrum_is_refused():
     with pytest.raises(ValueError, match="More than 200,000 modes"):
         hermite.width_needed([0.999] * 6 + [0.1])

@@ -6,7 +6,7 @@ from benchmarks.calibration.certificates import covered, simulate
 from benchmarks.calibration.truth import Truth
 from benchmarks.simulate import planted
 from subcca import GCCA, IntersectionFilter, Moments, datasets
-from tests.checks import assert_rate_at_least
+from tests.checks import EXHAUSTIVE, assert_rate_at_least, combinations_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -17,15 +17,20 @@ def test_the_grid_has_every_level():
         assert {cell[place] for cell in grid()} == set(levels)
 
 
-@pytest.mark.parametrize("cell", [cell for cell in grid() if cell.n <= 1000][::4], ids=str)
+SMALL_CELLS = [cell for cell in grid() if cell.n <= 1000][::4]
+ONE_OF_EACH_KIND = [SMALL_CELLS[i] for i in (1, 2, 5, 6)]
+
+
+@pytest.mark.simulation
+@pytest.mark.parametrize("cell", SMALL_CELLS if EXHAUSTIVE else ONE_OF_EACH_KIND, ids=str)
 def test_small_cells_of_the_grid_are_covered(cell):
     errors, ours, _, _ = simulate(cell, 100)
     for view in covered(errors, ours).T:
         assert_rate_at_least(view, 0.93)
 
 
-@pytest.mark.parametrize("kind", LEVELS["kind"])
-@pytest.mark.parametrize("method", LEVELS["method"])
+@pytest.mark.simulation
+@pytest.mark.parametrize(("method", "kind"), combinations_of(LEVELS["method"], LEVELS["kind"]))
 def test_clear_components_get_a_bound_near_the_ideal_one(method, kind):
     cell = Cell(method, 3, 1000, 50, "correlated", 2, 0.6, 1.0, "uneven", kind, "given", "0")
     errors, ours, _, _ = simulate(cell, 120)
@@ -34,6 +39,7 @@ def test_clear_components_get_a_bound_near_the_ideal_one(method, kind):
     assert (np.median(ours, axis=0) < 1.3 * np.quantile(errors, 0.95, axis=0)).all()
 
 
+@pytest.mark.simulation
 def test_real_rows_are_covered(data_folder):
     errors, ours, _, _ = simulate(REAL_CELLS[1], 100)
     for view in covered(errors, ours).T:
@@ -50,6 +56,7 @@ def outcomes(rng, population, n, model, certify, runs=150):
     return np.array(found).T
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("second", [0.6, 0.58, 0.5])
 def test_a_near_tie_is_covered(rng, second):
     model, population = GCCA(1), datasets.two_views([0.6, second], (3, 3), random_state=rng)
@@ -58,6 +65,7 @@ def test_a_near_tie_is_covered(rng, second):
     assert (np.median(bounds) == 90) == (second > 0.55)
 
 
+@pytest.mark.simulation
 def test_shrinkage_bias_is_counted(rng):
     covariance = 0.9 ** np.abs(np.subtract.outer(range(8), range(8)))
     population = datasets.two_views([0.7], (covariance, covariance), random_state=rng)
@@ -67,7 +75,13 @@ def test_shrinkage_bias_is_counted(rng):
     assert 20 < np.median(errors) < np.median(bounds) < 1.3 * np.median(errors)
 
 
-@pytest.mark.parametrize("form", ["covariance", "groups", "sorted groups", "held out"])
+@pytest.mark.simulation
+@pytest.mark.parametrize(
+    ("estimator", "form"),
+    combinations_of(
+        [IntersectionFilter, GCCA], ["covariance", "groups", "sorted groups", "held out"]
+    ),
+)
 def test_other_evidence_covers(rng, estimator, form):
     population = datasets.shared_sources((5, 6, 7), {(0, 1, 2): [0.7, 0.5]}, random_state=rng)
     model = estimator(2)
@@ -86,6 +100,7 @@ def test_other_evidence_covers(rng, estimator, form):
     assert np.median(bounds) < (2 if form == "held out" else 1.3) * np.quantile(errors, 0.95)
 
 
+@pytest.mark.simulation
 def test_families_are_resampled_whole(rng):
     population = datasets.two_views([0.7], (6, 6), random_state=rng)
     truth, groups, hits = Truth(population.moments.covariance, (6, 6)), np.arange(600) // 4, []
@@ -99,6 +114,7 @@ def test_families_are_resampled_whole(rng):
     assert np.mean(hits, axis=0)[1] < 0.6
 
 
+@pytest.mark.simulation
 def test_rival_optima_of_equal_height_are_not_identified(rng):
     # Views 0 and 1 must choose between two sources, each of which suits one other view.
     sources = {(0, 1, 2): [0.8], (0, 1, 3): [0.8], (2, 3): [0.3]}

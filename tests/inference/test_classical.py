@@ -19,6 +19,7 @@ def noise(rng, n, widths=(4, 4)):
     return [rng.normal(size=(n, width)) for width in widths]
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize(
     ("n", "widths", "strong"), [(7, (3, 2), 0), (20, (8, 10), 0), (22, (10, 8), 2)]
 )
@@ -92,6 +93,7 @@ def test_confounds_work_on_tensors_and_dask(rng, library):
     np.testing.assert_allclose(found.pvalues, classical_test(views, confounds=confounds).pvalues)
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize(
     ("extras", "least"),
     [

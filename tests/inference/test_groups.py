@@ -33,6 +33,7 @@ def families(rng, n, widths, strengths, size):
     return [0.1**0.5 * view[:n] + 0.9**0.5 * view[n:][family] for view in views], family, truth
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [2, 3, 6])
 @pytest.mark.parametrize("widths", [(6, 5), (300, 200)])
 def test_the_order_of_visits_changes_nothing(rng, estimator, count, widths):
@@ -47,6 +48,7 @@ def test_the_order_of_visits_changes_nothing(rng, estimator, count, widths):
     np.testing.assert_allclose(*results, atol=1e-3)  # large draws are in single precision
 
 
+@pytest.mark.simulation
 def test_a_plan_allows_for_the_fitted_groups(rng):
     views, family, _ = families(rng, 2000, (5, 5), (1.5,), 5)
     model = GCCA(1).fit(views, groups=family)
@@ -61,6 +63,7 @@ def test_a_plan_allows_for_the_fitted_groups(rng):
     assert_rate_at_least(reached, 0.95)
 
 
+@pytest.mark.simulation
 @pytest.mark.filterwarnings("ignore:No direction is shared")
 def test_the_filter_allows_for_the_error_of_related_rows(rng):
     samples = (families(rng, 1500, (12, 12, 12), (1.6,), 10) for _ in range(20))

@@ -7,11 +7,13 @@ from benchmarks import real_data
 from benchmarks.calibration.intervals import KINDS, SHAPES, cell_of, trial
 from benchmarks.simulate import planted
 from subcca import GCCA, IntersectionFilter
-from tests.checks import assert_rate_at_least
+from tests.checks import assert_rate_at_least, combinations_of
 
 
-@pytest.mark.parametrize("kind", KINDS[:3])
-@pytest.mark.parametrize("shape", [SHAPES[i] for i in (0, 2, 5, 8, 9)], ids=str)
+@pytest.mark.simulation
+@pytest.mark.parametrize(
+    ("shape", "kind"), combinations_of([SHAPES[i] for i in (0, 2, 5, 8, 9)], KINDS[:3]), ids=str
+)
 def test_intervals_cover(rng, shape, kind):
     run = trial(cell_of(shape, kind))
     found = np.array([run(rng, None) for _ in range(80)])
@@ -21,6 +23,7 @@ def test_intervals_cover(rng, shape, kind):
         assert_rate_at_least(shares, 0.93)
 
 
+@pytest.mark.simulation
 def test_the_upward_bias_is_removed_at_ten_rows_a_column(rng):
     found = []
     for _ in range(40):
@@ -59,6 +62,7 @@ def test_tied_components_get_wide_intervals_and_a_reason(rng):
     assert found.correlations[3, 0] == 0
 
 
+@pytest.mark.simulation
 def test_sparse_columns_that_never_meet_are_still_uncertain(rng):
     found = []
     for _ in range(60):

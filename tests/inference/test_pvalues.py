@@ -5,26 +5,26 @@ from scipy import stats
 from benchmarks.calibration.pvalues import detections, sample
 from benchmarks.simulate import KINDS, planted
 from subcca import GCCA, IntersectionFilter, Moments, classical_test
-from tests.checks import assert_rate_at_least
+from tests.checks import assert_rate_at_least, combinations_of
 from tests.estimators.test_against_r import cases
 
 STATISTICS = ("wilks", "pillai", "hotelling-lawley", "roy")
+# Rows, widths, strong sources, and rows in a family.
+SHAPES = [
+    (200, (8, 8), 0, 1),
+    (200, (8, 8), 1, 1),
+    (200, (6, 6, 6), 3, 1),
+    (40, (120, 21), 2, 1),
+    (2000, (5, 5), 2, 1),
+    (300, (6, 6), 1, 3),
+]
 
 
+@pytest.mark.simulation
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("kind", KINDS[:3])
-@pytest.mark.parametrize(
-    ("n", "widths", "sources", "family"),
-    [
-        (200, (8, 8), 0, 1),
-        (200, (8, 8), 1, 1),
-        (200, (6, 6, 6), 3, 1),
-        (40, (120, 21), 2, 1),
-        (2000, (5, 5), 2, 1),
-        (300, (6, 6), 1, 3),
-    ],
-)
-def test_the_first_null_component_holds_its_level(rng, kind, n, widths, sources, family):
+@pytest.mark.parametrize(("shape", "kind"), combinations_of(SHAPES, KINDS[:3]), ids=str)
+def test_the_first_null_component_holds_its_level(rng, shape, kind):
+    n, widths, sources, family = shape
     rejected = []
     for _ in range(150):
         views, groups = sample(rng, n, widths, sources, family, kind)
@@ -36,6 +36,7 @@ def test_the_first_null_component_holds_its_level(rng, kind, n, widths, sources,
     assert_rate_at_least([found[:-1].all() for found in rejected], 0.95)
 
 
+@pytest.mark.simulation
 def test_one_component_is_found_more_often_than_by_wilks(rng):
     ours, wilks = np.sum([detections(rng, 200, (10, 10), 0.37) for _ in range(150)], axis=0)
     assert ours > wilks > 30
@@ -82,6 +83,7 @@ def test_one_column_gives_the_f_test_of_regression(rng, statistic):
     )
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("statistic", STATISTICS)
 @pytest.mark.parametrize("strong", [0, 1])
 def test_classical_pvalues_are_uniform_on_gaussian_noise(rng, statistic, strong):

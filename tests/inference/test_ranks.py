@@ -4,27 +4,26 @@ import pytest
 from benchmarks.simulate import KINDS, planted
 from subcca import GCCA, IntersectionFilter, Moments
 from subcca._inference.tracy_widom import noise_threshold
-from tests.checks import assert_rate_at_least, canonical_correlations
+from tests.checks import assert_rate_at_least, canonical_correlations, combinations_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
+# Rows, widths and the strengths of any sources.
+NOISE = [(40, (5, 5)), (40, (120, 21)), (60, (90, 80, 70)), (500, (50, 50)), (10_000, (10, 10, 10))]
+CLEAR = [(500, (10, 10), (2, 1.5, 1.2)), (3000, (20, 20, 20), (1.5, 1)), (300, (350, 40), (20, 15))]
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(
-    ("n", "widths"),
-    [(40, (5, 5)), (40, (120, 21)), (60, (90, 80, 70)), (500, (50, 50)), (10_000, (10, 10, 10))],
-)
-def test_uncorrelated_views_have_rank_zero(rng, kind, n, widths):
-    ranks = [GCCA().fit(planted(rng, n, widths, kind=kind)[0]).rank_ for _ in range(150)]
+
+@pytest.mark.simulation
+@pytest.mark.parametrize(("shape", "kind"), combinations_of(NOISE, KINDS), ids=str)
+def test_uncorrelated_views_have_rank_zero(rng, shape, kind):
+    ranks = [GCCA().fit(planted(rng, *shape, kind=kind)[0]).rank_ for _ in range(150)]
     assert_rate_at_least(np.equal(ranks, 0), 0.97)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(
-    ("n", "widths", "strengths"),
-    [(500, (10, 10), (2, 1.5, 1.2)), (3000, (20, 20, 20), (1.5, 1)), (300, (350, 40), (20, 15))],
-)
-def test_clear_components_are_all_found_and_no_more(rng, kind, n, widths, strengths):
+@pytest.mark.simulation
+@pytest.mark.parametrize(("shape", "kind"), combinations_of(CLEAR, KINDS), ids=str)
+def test_clear_components_are_all_found_and_no_more(rng, shape, kind):
+    n, widths, strengths = shape
     ranks = [GCCA().fit(planted(rng, n, widths, strengths, kind)[0]).rank_ for _ in range(30)]
     assert_rate_at_least(np.equal(ranks, len(strengths)), 0.97)
 
@@ -33,6 +32,7 @@ def test_many_views_that_together_outnumber_the_rows(rng):
     assert GCCA().fit(planted(rng, 200, (10,) * 25, (2, 1.5))[0]).rank_ == 2
 
 
+@pytest.mark.simulation
 def test_the_filter_finds_no_pair_in_heavy_tailed_noise(rng):
     fits = [IntersectionFilter().fit(planted(rng, 500, (8,) * 4, kind="t6")[0]) for _ in range(150)]
     assert_rate_at_least([not model.pairwise_ranks_.any() for model in fits], 0.97)
@@ -46,6 +46,7 @@ def test_one_outlier_neither_counts_nor_hides_the_rest(rng):
     assert GCCA().fit(views).rank_ == 2
 
 
+@pytest.mark.simulation
 def test_pooled_moments_stay_calibrated_on_heavy_tails(rng):
     ranks, gaussian_ranks = [], []
     for _ in range(100):
@@ -58,6 +59,7 @@ def test_pooled_moments_stay_calibrated_on_heavy_tails(rng):
     assert np.mean(np.greater(gaussian_ranks, 1)) > 0.5
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize(("n", "p", "q"), [(100, 10, 20), (60, 20, 25), (400, 5, 5)])
 def test_the_gaussian_threshold_holds_its_level(rng, n, p, q):
     tops = np.array([canonical_correlations(*planted(rng, n, (p, q))[0])[0] for _ in range(1500)])
@@ -74,6 +76,7 @@ def test_the_default_fit_repeats_and_leaves_the_global_generator_alone(rng):
     np.testing.assert_array_equal(np.random.get_state()[1], before)  # noqa: NPY002
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize(("rate", "n", "width"), [(0.01, 200, 10), (0.01, 60, 100), (0.02, 40, 20)])
 def test_chance_coincidences_of_rare_counts_are_not_shared_dimensions(rng, rate, n, width):
     ranks = [GCCA().fit(list(rng.poisson(rate, (2, n, width)))).rank_ for _ in range(500)]
@@ -86,6 +89,7 @@ def test_views_that_share_everything_are_not_their_own_null(rng, n, width):
     assert GCCA(shrinkage=0).fit(views).rank_ == width
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("kind", ["gaussian", "t6", "lognormal"])
 def test_tall_data_keeps_a_weak_component_and_adds_none(rng, kind):
     ranks = [GCCA().fit(planted(rng, 40_000, (8, 8), (1, 0.27), kind)[0]).rank_ for _ in range(60)]

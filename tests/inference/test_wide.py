@@ -20,6 +20,7 @@ CELLS = [
 ]
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("cell", CELLS, ids=lambda cell: f"{cell.law}, {cell.rows}")
 def test_the_rank_is_exact_and_the_next_component_is_noise(rng, cell):
     ranks, pvalues = np.transpose([rank_and_null_pvalue(rng, cell) for _ in range(20)])
@@ -27,6 +28,7 @@ def test_the_rank_is_exact_and_the_next_component_is_noise(rng, cell):
     assert_rate_at_least(pvalues > 0.05, 0.95)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("private", [0, 10])
 def test_every_answer_counts_the_three_factors_of_omics_sized_views(rng, private):
     views = draw(rng, Cell(100, (20_000, 5000, 200), 3, 1, private, False, "gaussian", "plain"))[0]
@@ -48,6 +50,7 @@ def test_lanczos_finds_the_top_of_each_spectrum(rng, size):
     np.testing.assert_allclose(found, np.linalg.eigvalsh(matrices)[:, -1], rtol=1e-3)
 
 
+@pytest.mark.simulation
 @pytest.mark.filterwarnings("ignore:The views share nothing")
 def test_copies_of_a_row_are_no_evidence_under_confounds_either(rng):
     rows, ranks = np.r_[:35, 0, 1], []

@@ -24,6 +24,7 @@ def test_moments_are_numpys(rng, n, widths):
     np.testing.assert_allclose(moments.covariance, centred.T @ centred / max(n - 1, 1), atol=1e-11)
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.integers(1, 119), min_size=1, max_size=5, unique=True), st.sampled_from([5, 200])
 )
@@ -102,6 +103,7 @@ def test_a_column_that_varies_in_one_unsampled_row_is_not_constant(views):
     assert Moments.from_views([np.hstack([views[0], rare]), views[1]]).ranks == [5, 5]
 
 
+@pytest.mark.slow
 def test_a_tall_fit_makes_no_copy(rng, estimator):
     views, _ = planted(rng, 400_000, (10, 10, 10), (2, 1))
     estimator().fit(views)

@@ -45,6 +45,7 @@ def whole_life(rows, unseen, tmp_path_factory):
     return run, run()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", AMBIENT)
 def test_a_model_ignores_the_callers_settings_and_leaves_them(whole_life, name):
     run, usual = whole_life

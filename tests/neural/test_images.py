@@ -60,6 +60,7 @@ def test_every_factor_of_the_stand_in_shows():
     assert np.linalg.svdvals((images[1:] - images[0]).reshape(11, -1)).min() > 20
 
 
+@pytest.mark.slow
 def test_the_whole_image_path_recovers_the_factors(tmp_path, rng):
     for split, n in (("train", 3000), ("test", 1000)):
         renderer.write(tmp_path, split, rng.uniform(-1, 1, (n, 3)), size=16)

@@ -45,6 +45,7 @@ def test_check_estimator(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 def test_every_form_of_the_same_rows_gives_the_same_model(model, rows):
     wanted, tensors = model.transform(rows), [*map(torch.tensor, rows)]
     data = TensorDataset(*tensors)
@@ -134,6 +135,7 @@ class Endless(IterableDataset):
             yield from (dict(zip("abc", row)) for row in zip(*sample.views))
 
 
+@pytest.mark.slow
 def test_every_kind_of_sampler_trains(population, unseen, rng, monkeypatch):
     monkeypatch.setattr(_sources, "_MOST_ROWS", (500, 500, 500))
     for sampler in (
@@ -149,6 +151,7 @@ def test_every_kind_of_sampler_trains(population, unseen, rng, monkeypatch):
             model.transform(sampler)
 
 
+@pytest.mark.slow
 def test_a_sampler_that_ends(model, population, rows, monkeypatch):
     batches = ([view[start : start + 100] for view in rows] for start in range(0, 1500, 100))
     assert_same(quick().fit(batches).transform(rows), model.transform(rows))

@@ -16,12 +16,14 @@ def fitted(population, k, n=20_000, steps=600, **options):
     return model, test.angles(model.transform(test.views)).max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("objective", ["gcca", "barlow_twins", "wmse", "infonce"])
 def test_encoders_undo_a_nonlinear_mixing(population, rows, unseen, objective):
     assert unseen.angles(GCCA(2).fit(rows).transform(unseen.views)).min() > 20
     assert fitted(population, 2, objective=objective)[1] < 9
 
 
+@pytest.mark.slow
 def test_peeling_finds_the_source_that_a_square_displaces():
     population = datasets.three_views([0.85, 0.5], mixing="nonlinear", random_state=0)
     assert fitted(population, 2, peel=False)[1] > 80
@@ -31,10 +33,12 @@ def test_peeling_finds_the_source_that_a_square_displaces():
     assert model.n_sources_.tolist() == [2, 2, 2]
 
 
+@pytest.mark.slow
 def test_spare_outputs_still_contain_the_sources(population):
     assert fitted(population, 4, peel=False)[1] < 9
 
 
+@pytest.mark.slow
 def test_the_filter_head_keeps_only_joint_sources():
     sources = {(0, 1, 2): [0.7], (0, 1): [0.8], (0, 2): [0.8], (1, 2): [0.8]}
     population = datasets.shared_sources((3, 3, 3), sources, mixing="nonlinear", random_state=0)
@@ -44,6 +48,7 @@ def test_the_filter_head_keeps_only_joint_sources():
     assert model.history_["width"][[0, -1]].tolist() == [8, 3]
 
 
+@pytest.mark.slow
 def test_the_width_grows_to_hold_every_source():
     population = datasets.three_views(np.linspace(0.8, 0.7, 9), random_state=0)
     model, angle = fitted(population, "auto", steps=400)
@@ -52,6 +57,7 @@ def test_the_width_grows_to_hold_every_source():
     assert angle < 15
 
 
+@pytest.mark.slow
 def test_more_components_than_sources_are_reported():
     population = datasets.three_views([0.8], 2, mixing="nonlinear", random_state=0)
     with pytest.warns(UserWarning, match="Only 1 of the 2 components"):
@@ -71,6 +77,7 @@ def test_peel_puts_functions_of_a_source_last(rng):
         assert metrics.largest_angle(scores[:, :2], truth) < 8
 
 
+@pytest.mark.slow
 def test_few_rows_stop_early_and_lose_nothing_to_the_linear_fit(population, unseen):
     rows = population.sample(500, 3).views
     model = NeuralGCCA(2, max_steps=3000, weight_decay=0).fit(rows)
@@ -83,6 +90,7 @@ def test_few_rows_stop_early_and_lose_nothing_to_the_linear_fit(population, unse
 LAWS = {"gaussian": stats.norm(), "heavy": stats.t(5), "skewed": stats.lognorm(0.7)}
 
 
+@pytest.mark.simulation
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("law", LAWS)
 def test_overfitted_encoders_find_no_rank_in_noise(rng, law):
@@ -91,6 +99,7 @@ def test_overfitted_encoders_find_no_rank_in_noise(rng, law):
     assert_rate_at_least([model.fit(list(views)).rank_ == 0 for views in noises], 0.99)
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("law", LAWS)
 def test_certificates_cover_the_head_of_the_frozen_encoders(rng, law):
     def draw(n):

@@ -33,6 +33,7 @@ def scores(model, rows):
     return np.hstack(model.fit_transform(rows))
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_a_fit_and_leaves_global_state_alone(rows):
     before = torch.get_rng_state()
     loader = DataLoader(TensorDataset(*map(torch.tensor, rows)), shuffle=True)
@@ -45,6 +46,7 @@ def test_a_seed_repeats_a_fit_and_leaves_global_state_alone(rows):
     assert not np.allclose(first, other, atol=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, None])
 def test_a_killed_run_resumes_where_it_was(rows, tmp_path, seed):
     path, steps = tmp_path / "run.pt", []
@@ -97,11 +99,13 @@ def test_divergence_is_an_error(rows, options):
         NeuralGCCA(2, **options).fit(rows)
 
 
+@pytest.mark.slow
 def test_mixed_precision_learns_as_well(rows, unseen):
     full, mixed = (NeuralGCCA(2, mixed_precision=on).fit(rows) for on in (False, True))
     assert 0 < abs(full.score(unseen.views) - mixed.score(unseen.views)) < 0.05
 
 
+@pytest.mark.slow
 def test_the_papers_recipe(rows, unseen):
     model = NeuralGCCA.paper(2)
     assert (model.learning_rate, model.batch_size, model.max_steps) == (1e-4, 1024, 100_001)
@@ -150,6 +154,7 @@ def test_a_gpu_is_taken_and_learns_as_the_cpu_does(rows, unseen, mixed):
     assert gpu.score(unseen.views) == pytest.approx(cpu.score(unseen.views), abs=0.1)
 
 
+@pytest.mark.slow
 def test_without_torch_the_rest_works_and_the_import_says_what_to_install():
     code = """
 import sys

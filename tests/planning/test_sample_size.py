@@ -9,9 +9,10 @@ from benchmarks.calibration.planner import detected, largest_angle, pilot
 from benchmarks.simulate import gaussian_moments, joint_under_pairs, planted
 from subcca import GCCA, IntersectionFilter, bounds, datasets, sample_size
 from subcca._planning.limit import deflated, limit
-from tests.checks import assert_rate_at_least
+from tests.checks import assert_rate_at_least, combinations_of
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize(
     ("widths", "correlations", "k", "angle"),
     [((10, 10), (0.7, 0.5), 2, 10), ((3, 20), (0.6, 0.5), 1, 20), ((5, 8, 12), (0.5,), 1, 25)],
@@ -26,6 +27,7 @@ def test_the_planned_n_is_within_a_tenth_of_the_simulated_one(rng, widths, corre
     assert_rate_at_least(fewer > angle, 0.2)
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize(("widths", "correlations"), [((8, 8), (0.7, 0.35)), ((4, 4, 4), (0.3,))])
 def test_the_planned_n_gives_the_power(rng, widths, correlations):
     n = sample_size(widths, correlations, power=0.7)
@@ -47,6 +49,7 @@ def test_two_views_give_the_published_limits(p, q, correlation):
     assert deflated(seen, shares)[0, 1] == pytest.approx(correlation, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_harder_targets_need_more_rows():
     base = {"widths": (10, 10), "correlations": (0.7, 0.5), "angle": 10.0, "level": 0.95}
     n = sample_size(**base)
@@ -83,6 +86,7 @@ def test_unreachable_and_bad_targets_are_explained(options, message):
         sample_size(**{"widths": (5, 5), "correlations": (0.5,), "angle": 10} | options)
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize(("kind", "factor"), [("gaussian", 1), ("t6", 2)])
 def test_a_pilots_inflation_is_corrected(rng, kind, factor):
     cell = 300 * factor, (30, 20), (0.7,), kind
@@ -93,6 +97,7 @@ def test_a_pilots_inflation_is_corrected(rng, kind, factor):
     assert_rate_at_least((low <= needed) & (needed <= high), 0.93)
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("kind", ["gaussian", "t6", "lognormal"])
 def test_a_pilot_of_noise_gives_no_finite_answer(rng, kind):
     plans = [pilot(rng, 200, (8, 8), (), kind)[0] for _ in range(40)]
@@ -105,13 +110,18 @@ def test_a_pilot_says_why_it_has_no_plan(rng, estimator):
     assert "more rows than 40" in str(plan)
 
 
+@pytest.mark.slow
 def test_the_filter_plans_for_its_joint_sources(rng):
     plan = IntersectionFilter().fit(joint_under_pairs(rng)[0]).sample_size(angle=5)
     np.testing.assert_allclose(plan.correlations, 0.39, atol=0.04)
     assert plan.low < sample_size((10, 10, 10), (0.39, 0.39), 5) < plan.high
 
 
-@pytest.mark.parametrize("gains", [(0.55, 0.55, 0.55), (0.65, 0.65, 0.3)])
+@pytest.mark.simulation
+@pytest.mark.parametrize(
+    ("estimator", "gains"),
+    combinations_of([GCCA, IntersectionFilter], [(0.55, 0.55, 0.55), (0.65, 0.65, 0.3)]),
+)
 def test_a_pilot_plans_for_its_own_estimators_test(rng, estimator, gains):
     loadings = [np.eye(5, 1) * g / np.sqrt(1 - g**2) for g in gains]
     population = datasets.from_loadings(loadings, random_state=rng)
@@ -125,6 +135,7 @@ def test_a_pilot_plans_for_its_own_estimators_test(rng, estimator, gains):
     assert_rate_at_least(np.logical_not(found), 0.2)
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize(
     ("widths", "sources"),
     [

@@ -39,6 +39,7 @@ FIGURES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FIGURES)
 def test_figures_draw_with_names_as_typed_and_inside_the_canvas(study, name):
     artists = FIGURES[name](*study)
@@ -53,6 +54,7 @@ def test_figures_draw_with_names_as_typed_and_inside_the_canvas(study, name):
     assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FIGURES)
 def test_figures_use_the_given_axes(study, name):
     ax = Figure().subplots()

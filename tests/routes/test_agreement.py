@@ -140,6 +140,7 @@ def test_holes_are_dropped_or_named_on_every_route(route, drifting, tmp_path):
         assert "3,000 rows were left out" in str(model.summary())
 
 
+@pytest.mark.simulation
 @pytest.mark.filterwarnings("ignore:The views share nothing")
 @pytest.mark.parametrize("kind", ["gaussian", "t6", "lognormal"])
 def test_ranks_stay_calibrated_on_every_route(route, kind, rng, tmp_path):
@@ -151,6 +152,7 @@ def test_ranks_stay_calibrated_on_every_route(route, kind, rng, tmp_path):
     assert_rate_at_least(right, 0.98)
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("kind", ["gaussian", "t6", "lognormal"])
 def test_certificates_of_weighted_confounded_streams_cover(kind, rng):
     covered, n = [], 3000

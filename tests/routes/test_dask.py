@@ -115,6 +115,7 @@ def test_other_calls_take_dask_or_refuse_it_by_name(pair):
         GCCA().fit([X[0], X[1][1:]])
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_same_answer(tmp_path):
     command = [sys.executable, "-m", cluster.__name__, tmp_path]
     with subprocess.Popen(command, cwd=Path(__file__).parents[2]) as client:

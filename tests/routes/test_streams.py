@@ -131,6 +131,7 @@ def test_a_stream_resumes_and_leaves_its_origin_alone(estimator, tall, tmp_path,
     assert first.fit(rows(tall, 0, 500)).n_samples_ == 500
 
 
+@pytest.mark.simulation
 def test_later_groups_speak_for_the_rows_that_fit_had(rng):
     ranks = []
     for _ in range(40):
@@ -187,6 +188,7 @@ def test_a_published_covariance_saves_too(views, tmp_path):
     np.testing.assert_allclose(loaded.covariance, moments.covariance, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float16, np.float64])
 def test_files_are_fitted_in_bounded_memory(rng, tmp_path, dtype):
     views = [view.astype(dtype) for view in planted(rng, 300_000, (10, 10), (2, 1))[0]]

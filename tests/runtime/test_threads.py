@@ -189,6 +189,7 @@ threading.Thread(target=late).start()
 """
 
 
+@pytest.mark.slow
 def test_a_thread_can_fit_after_the_main_thread_has_ended():
     two = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
     assert subprocess.check_output([sys.executable, "-c", LATE], env=two).strip() == b"40000"

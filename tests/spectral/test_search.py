@@ -28,19 +28,24 @@ def whitened_problem(views, shrinkage):
 
 def nuclear(R, bases):
     pairs = combinations(range(len(R)), 2)
-    return sum(linalg.svdvals(bases[i].T @ R[i][j] @ bases[j]).sum() for i, j in pairs)
+    return sum(np.linalg.norm(bases[i].mT @ R[i][j] @ bases[j], "nuc", (-2, -1)) for i, j in pairs)
 
 
-def plain_ascent(R, k, rng):
-    bases, height = [polar(rng.standard_normal((len(row[0]), k))) for row in R], 0
+def plain_ascent(R, k, rng, n_starts):
+    """The best objective from random starts, which are stacked, and leave as they converge."""
+    starts = [[rng.standard_normal((len(row[0]), k)) for row in R] for _ in range(n_starts)]
+    bases, objectives = [polar(np.array(view)) for view in zip(*starts)], np.zeros(n_starts)
+    active = np.arange(n_starts)
     for _ in range(150):
         for i, row in enumerate(R):
             images = [block @ basis for j, (block, basis) in enumerate(zip(row, bases)) if j != i]
-            bases[i] = polar(sum(image @ polar(bases[i].T @ image).T for image in images))
-        height, before = nuclear(R, bases), height
-        if height - before < 1e-9:
+            bases[i] = polar(sum(image @ polar(bases[i].mT @ image).mT for image in images))
+        before, objectives[active] = objectives[active], nuclear(R, bases)
+        rising = objectives[active] - before >= 1e-9
+        active, bases = active[rising], [basis[rising] for basis in bases]
+        if not active.size:
             break
-    return height
+    return objectives.max()
 
 
 def assert_best_of_twenty(views, k, shrinkage, rng):
@@ -48,9 +53,10 @@ def assert_best_of_twenty(views, k, shrinkage, rng):
     R, roots = whitened_problem(views, model.shrinkage_)
     ours = nuclear(R, [linalg.orth(root @ w) for root, w in zip(roots, model.weights_)])
     assert model.converged_
-    assert ours >= max(plain_ascent(R, k, rng) for _ in range(20)) - 1e-6
+    assert ours >= plain_ascent(R, k, rng, 20) - 1e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "subset", "shrinkage", "most"),
     [
@@ -69,6 +75,7 @@ def test_nuclear_reaches_the_best_random_start(data_folder, rng, name, subset, s
         assert_best_of_twenty(views, k, shrinkage, rng)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("k", [2, 3, 4])
 def test_nuclear_reaches_the_best_random_start_among_many_optima(rng, k):
     assert_best_of_twenty(planted(rng, 300, (6, 7, 8, 6), (1.0,))[0], k, 0, rng)

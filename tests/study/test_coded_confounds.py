@@ -35,6 +35,7 @@ def test_site_codes_give_the_fit_that_site_names_give(rng, dtype, n, widths):
     assert summary.held_out[0] > 0.9
 
 
+@pytest.mark.simulation
 @pytest.mark.filterwarnings("ignore:The views share nothing")
 @pytest.mark.parametrize("size", [0.1, 0.2, 0.4])
 @pytest.mark.parametrize(("n", "widths"), [(300, (6, 6)), (50, (300, 300))])
@@ -43,6 +44,7 @@ def test_site_effects_of_any_size_make_no_rank(rng, size, n, widths):
     assert_rate_at_least([GCCA().fit(x, confounds=s).rank_ == 0 for x, s in samples], 0.98)
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("kind", KINDS[:3])
 @pytest.mark.parametrize(("n", "widths"), [(200, (4, 5)), (50, (200, 100))])
 def test_a_linear_effect_stays_a_line(rng, kind, n, widths):

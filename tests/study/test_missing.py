@@ -91,6 +91,7 @@ def test_em_without_holes_is_the_plain_fit_and_takes_whole_weights(rng, views, h
     assert_same_scores(model.fit(holed, sample_weight=counts).weights_, wanted.weights_, 1e-5)
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("share", [0.05, 0.3])
 @pytest.mark.parametrize("kind", messy.KINDS)
 def test_em_beats_complete_rows_and_mean_imputation(rng, share, kind):
@@ -99,6 +100,7 @@ def test_em_beats_complete_rows_and_mean_imputation(rng, share, kind):
     assert ours < min(others)
 
 
+@pytest.mark.slow
 def test_error_bars_grow_with_what_is_missing(rng):
     views = planted(rng, 2000, (5, 6), (1.5,))[0]
     rows = [messy.holed(rng, views, cells=share) for share in (0, 0.15, 0.4)]
@@ -147,6 +149,7 @@ def test_holes_that_leave_nothing_to_estimate_are_named(views):
         GCCA(missing="em").fit(views)
 
 
+@pytest.mark.simulation
 def test_few_rows_that_lack_whole_views_still_beat_the_alternatives(rng):
     setting = messy.Setting(300, (40, 60), whole_views=0.3, strength=4)
     ours, *others = np.mean([messy.accuracy_trial(rng, setting, False) for _ in range(8)], axis=0)

@@ -7,6 +7,7 @@ from benchmarks import messy
 from tests.checks import assert_rate_at_least
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("name", messy.SETTINGS)
 def test_unrelated_views_get_rank_zero_and_tests_hold_their_level(rng, name):
     trials = [messy.null_trial(rng, messy.SETTINGS[name], kind) for kind in messy.KINDS * 20]
@@ -15,6 +16,7 @@ def test_unrelated_views_get_rank_zero_and_tests_hold_their_level(rng, name):
     assert_rate_at_least(accepted, 0.95)
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("name", ["30 sites and age", "sites, filter", "weights", "all together"])
 def test_a_source_is_found_and_its_error_bars_cover(rng, name):
     trials = [messy.signal_trial(rng, messy.SETTINGS[name], kind) for kind in messy.KINDS * 12]

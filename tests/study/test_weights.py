@@ -29,6 +29,7 @@ def test_the_scale_of_the_weights_changes_no_error_bar(estimator, rng, views):
     np.testing.assert_allclose(found[1:], [found[0]] * 2, rtol=1e-4)
 
 
+@pytest.mark.simulation
 @pytest.mark.filterwarnings("ignore:The views share nothing")
 def test_neither_large_weights_nor_copies_of_wide_rows_make_noise_significant(rng):
     weighted, copied = [], []
@@ -90,6 +91,7 @@ def test_a_view_weight_multiplies_that_views_pairs(rng, views):
             GCCA(view_weights=bad).fit(views)
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize("kind", ["gaussian", "t6", "lognormal"])
 def test_certificates_follow_the_view_weights(rng, kind):
     model, covered, widths = GCCA(1, view_weights=[1, 5, 0]), [], []
