@@ -29,8 +29,14 @@ def test_small_cells_of_the_grid_are_covered(cell):
         assert_rate_at_least(view, 0.93)
 
 
+CLEAR_CELLS = [("nuclear", "gaussian"), ("sumcor", "t6"), ("filter", "lognormal")]
+
+
 @pytest.mark.simulation
-@pytest.mark.parametrize(("method", "kind"), combinations_of(LEVELS["method"], LEVELS["kind"]))
+@pytest.mark.parametrize(
+    ("method", "kind"),
+    combinations_of(LEVELS["method"], LEVELS["kind"]) if EXHAUSTIVE else CLEAR_CELLS,
+)
 def test_clear_components_get_a_bound_near_the_ideal_one(method, kind):
     cell = Cell(method, 3, 1000, 50, "correlated", 2, 0.6, 1.0, "uneven", kind, "given", "0")
     errors, ours, _, _ = simulate(cell, 120)

@@ -7,13 +7,13 @@ from benchmarks import real_data
 from benchmarks.calibration.intervals import KINDS, SHAPES, cell_of, trial
 from benchmarks.simulate import planted
 from subcca import GCCA, IntersectionFilter
-from tests.checks import assert_rate_at_least, combinations_of
+from tests.checks import EXHAUSTIVE, assert_rate_at_least, combinations_of
+
+SOME_SHAPES = [SHAPES[i] for i in ((0, 2, 5, 8, 9) if EXHAUSTIVE else (0, 2, 9))]
 
 
 @pytest.mark.simulation
-@pytest.mark.parametrize(
-    ("shape", "kind"), combinations_of([SHAPES[i] for i in (0, 2, 5, 8, 9)], KINDS[:3]), ids=str
-)
+@pytest.mark.parametrize(("shape", "kind"), combinations_of(SOME_SHAPES, KINDS[:3]), ids=str)
 def test_intervals_cover(rng, shape, kind):
     run = trial(cell_of(shape, kind))
     found = np.array([run(rng, None) for _ in range(80)])

@@ -7,17 +7,18 @@ from benchmarks.wide.cells import Cell, draw
 from benchmarks.wide.trials import rank_and_null_pvalue
 from subcca import GCCA, IntersectionFilter
 from subcca._spectral.eigen import largest_eigenvalues
-from tests.checks import assert_rate_at_least
+from tests.checks import EXHAUSTIVE, assert_rate_at_least
 
 CELLS = [
     Cell(40, (4000, 4000), 3, 1, 0, False, "gaussian", "plain"),
-    Cell(40, (3000, 1000, 100), 2, 1.5, 0, False, "t6", "plain"),
     Cell(40, (1000, 1000), 2, 2.5, 0, False, "log counts", "plain"),
     Cell(40, (1000, 1000), 2, 2, 3, False, "proportions", "confounds"),
     Cell(48, (1000, 1000), 2, 1.5, 0, False, "t6", "families"),
     Cell(40, (1000, 500), 2, 1.5, 0, False, "gaussian", "missing"),
     Cell(50, (1000, 1000, 1000), 2, 1.5, 0, False, "gaussian", "partial"),
 ]
+if EXHAUSTIVE:
+    CELLS += [Cell(40, (3000, 1000, 100), 2, 1.5, 0, False, "t6", "plain")]
 
 
 @pytest.mark.simulation

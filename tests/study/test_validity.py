@@ -4,11 +4,15 @@ import numpy as np
 import pytest
 
 from benchmarks import messy
-from tests.checks import assert_rate_at_least
+from tests.checks import EXHAUSTIVE, assert_rate_at_least
+
+# The other settings have each kind of mess, tall and wide.
+REPEATS = ("5 sites and age", "20% of cells", "30% of views, wide", "all together")
+SETTINGS = [name for name in messy.SETTINGS if EXHAUSTIVE or name not in REPEATS]
 
 
 @pytest.mark.simulation
-@pytest.mark.parametrize("name", messy.SETTINGS)
+@pytest.mark.parametrize("name", SETTINGS)
 def test_unrelated_views_get_rank_zero_and_tests_hold_their_level(rng, name):
     trials = [messy.null_trial(rng, messy.SETTINGS[name], kind) for kind in messy.KINDS * 20]
     rank_zero, accepted = np.transpose(trials)
