@@ -122,14 +122,14 @@ def jobs(rng, views, path):
         best.fit([view[kept] for view in holes])
 
     yield (
-        "holes, dropped",
+        "missing values, dropped",
         partial(GCCA(K, missing="drop").fit, holes),
         seconds(complete_rows),
         gram,
     )
     imputable = not wide and n * sum(widths) <= IMPUTED_CELLS
     peer = seconds(partial(imputing_peer, holes)) if imputable else None
-    yield "holes, EM", partial(GCCA(K, missing="em").fit, holes), peer, gram
+    yield "missing values, EM", partial(GCCA(K, missing="em").fit, holes), peer, gram
 
     search = zoo_selection.GridSearchCV(best, GRID, cv=3)
     ours = partial(GridSearchCV(GCCA(), GRID, cv=3).fit, Views(views))

@@ -224,9 +224,9 @@ def check(name, folder, scratch):
     results["warnings"] = _plain([str(warning.message) for warning in caught])
     if not path.exists():
         model.save(path)
-    results["old file"] = outputs(subcca.load(path), X, arguments)
     model.save(scratch / "model")
-    results["new file"] = outputs(subcca.load(scratch / "model"), X, arguments)
+    for label, file in {"old file": path, "new file": scratch / "model"}.items():
+        results[label] = outputs(subcca.load(file), X, arguments)
     results["classical"] = _outcome(lambda: subcca.classical_test(X[:2]))
     if not path.with_suffix(".pickle").exists():
         path.with_suffix(".pickle").write_bytes(pickle.dumps(results))

@@ -6,17 +6,17 @@ from types import ModuleType
 from subcca import bounds, datasets, hermite, metrics
 from subcca._estimators.gcca import GCCA
 from subcca._estimators.intersection import IntersectionFilter
-from subcca._estimators.summary import Summary
 from subcca._inference.certificate import Certificate
 from subcca._inference.classical import ClassicalTest, classical_test
 from subcca._inference.intervals import Intervals
 from subcca._inference.permutation import PermutationTest
+from subcca._input.views import Views
 from subcca._loading import load
+from subcca._model.cross_covariance import normalized_cross_covariances
+from subcca._model.summary import Summary
 from subcca._moments.moments import Moments
 from subcca._planning.pilot import Plan
 from subcca._planning.plan import sample_size
-from subcca._spectral.cross_covariance import normalized_cross_covariances
-from subcca._views.container import Views
 
 __all__ = [
     "GCCA",

@@ -1,36 +1,19 @@
-"""``load``, and the only classes that a file can make it build."""
+"""``load``: from a saved file to an estimator or ``Moments``."""
 
 import os
-from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
+from subcca._base import archive
 from subcca._estimators.gcca import GCCA
 from subcca._estimators.intersection import IntersectionFilter
-from subcca._estimators.transformer import ViewTransformer
-from subcca._inference.noise import Noise
-from subcca._inference.targets import FilterTarget, GccaTarget
-from subcca._moments import checkpoint
-from subcca._moments.census import Census
-from subcca._moments.confounding import Design
-from subcca._moments.count import Count
-from subcca._moments.frame import Frame
-from subcca._moments.moments import Moments, from_pool
-from subcca._moments.pool import Pool
-from subcca._spectral.structure import Structure
-from subcca._storage import archive
-from subcca._study.completion import Completer
-from subcca._study.regression import Adjustment
-from subcca._views.categories import Level
-from subcca._views.confounds import Encoding
-from subcca._views.inputs import Schema
-from subcca._views.layout import Layout
+from subcca._estimators.linear import LinearEstimator
+from subcca._estimators.transformer import SavedEstimator, with_state
+from subcca._legacy import upgrade
+from subcca._moments.accumulator import Accumulator
+from subcca._moments.moments import Moments, from_accumulator
 
-_PARTS = (
-    *(Schema, Layout, Level, Encoding, Adjustment, Completer),
-    *(Structure, Noise, GccaTarget, FilterTarget),
-    *(Count, Design, Frame, Census),
-)
+_LINEAR = {"GCCA": GCCA, "IntersectionFilter": IntersectionFilter}
 
 
 def load(path: str | os.PathLike, *, encoder: Any = None) -> Any:
@@ -39,42 +22,31 @@ def load(path: str | os.PathLike, *, encoder: Any = None) -> Any:
     A file holds the weights of your own torch modules, but not their code: give the same
     ``encoder`` as the fit had. A neural model opens on the CPU.
     """
-    builders: dict[str, Callable] = {kind.__name__: kind for kind in _PARTS}
-    builders |= {kind.__name__: partial(_linear, kind) for kind in (GCCA, IntersectionFilter)}
-    builders |= {"Pool": checkpoint.restored, "Tally": dict, "NeuralGCCA": _Neural}
-    found = archive.read(path, builders, _finished)
-    if isinstance(found, _Neural):
-        from subcca.neural import NeuralGCCA, _saving  # only these models need torch
+    content = archive.read(path, upgrade, _restored)
+    if isinstance(content, SavedEstimator):
+        from subcca.neural._estimator import restore  # only these models need torch
 
-        return _saving.restore(_restored(NeuralGCCA), dict(found), encoder)
-    if not isinstance(found, ViewTransformer | Moments):
+        return restore(content, encoder)
+    if not isinstance(content, LinearEstimator | Moments):
         raise ValueError(f"{path} holds no subcca model. Save it again with model.save.")
     if encoder is not None:
         raise ValueError(f"{path} holds no neural model, and takes no encoder. Leave it out.")
-    return found
+    return content
 
 
-def _finished(found: Any) -> Any:
-    """A pool of sums stands for its ``Moments``."""
-    if not isinstance(found, Pool):
-        return found
-    tally = found.tally
-    if not (tally and found.width == len(tally.frame.scale) and tally.products[:, -1, -1].any()):
-        raise ValueError("its sums do not match its columns")
-    return from_pool(found)
-
-
-class _Neural(dict):
-    """The state of a neural model, before its networks are built."""
-
-
-def _linear(kind: type[ViewTransformer], /, **state: Any) -> ViewTransformer:
-    """Older files have no streams, or no list of lone columns."""
-    older: dict[str, Any] = {"_stream": None, "_sums": None, "_pending": None, "_lone": []}
-    return _restored(kind, **older | state)
-
-
-def _restored(kind: type[ViewTransformer], /, **state: Any) -> ViewTransformer:
-    model = kind.__new__(kind)
-    model.__dict__ = state
-    return model
+def _restored(saved: Any) -> Any:
+    """An accumulator stands for its ``Moments``. A neural model is left without its networks."""
+    if isinstance(saved, Accumulator):
+        sums = saved.sums
+        if not (sums and saved.width == len(sums.basis.scale) and sums.products[:, -1, -1].any()):
+            raise ValueError("its sums do not match its columns")
+        return from_accumulator(saved)
+    if not isinstance(saved, SavedEstimator):
+        return saved
+    params = {name: _restored(value) for name, value in saved.params.items()}
+    if saved.name == "NeuralGCCA":
+        return replace(
+            saved, params=params, state=saved.state | {"head": _restored(saved.state["head"])}
+        )
+    model = _LINEAR[saved.name](**params).set_output(transform=saved.container)
+    return with_state(model, saved.state)

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 
-from subcca._moments.factor import reciprocal
-from subcca._moments.roots import covariance_root
-from subcca._runtime.arguments import Values, within
-from subcca._runtime.kernels import Array
+from subcca._base.checks import Values, within
+from subcca._base.kernels import Array
+from subcca._base.linalg import reciprocal
+from subcca._moments.moments import covariance_root
 
 __all__ = [
     "bayes_loss",

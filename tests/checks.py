@@ -6,6 +6,10 @@ from itertools import product
 import numpy as np
 from scipy import linalg, stats
 
+from subcca._data.prepare import prepare
+from subcca._input.rows import RowArguments
+from subcca._input.source import open_source
+
 # ``make exhaustive`` sets this, to simulate every cell of each grid. A cell's trials are the same.
 EXHAUSTIVE = bool(os.environ.get("SUBCCA_EXHAUSTIVE"))
 
@@ -43,3 +47,9 @@ def canonical_correlations(x, y):
 def largest_angle(weights, truth, covariance):
     root = linalg.cholesky(covariance)
     return np.degrees(linalg.subspace_angles(root @ weights, root @ truth)[0])
+
+
+def prepared(X, missing="error", **arguments):
+    """The ``Data`` that a fit would see."""
+    rows = open_source(X, RowArguments(**arguments), missing=missing).read()
+    return prepare(rows, "resampling", missing)

@@ -1,25 +1,17 @@
 """``GCCA``: generalized canonical correlation analysis."""
 
+import copy
 from typing import Any
 
-from sklearn.exceptions import ConvergenceWarning
-
-from subcca._estimators import parameters
-from subcca._estimators.base import Fit
-from subcca._estimators.remarks import check_components
-from subcca._estimators.streaming import Streaming
-from subcca._inference.evidence import Evidence
-from subcca._inference.ranks import shared_rank
-from subcca._inference.targets import GccaTarget
-from subcca._moments.moments import Moments
-from subcca._runtime import arguments
-from subcca._spectral.criteria import CRITERIA, pair_weights, solve
+from subcca._estimators.linear import LinearEstimator
+from subcca._estimators.transformer import fitted
+from subcca._input.split import Split
+from subcca._methods.gcca import GCCAMethod
+from subcca._methods.protocol import Method
 from subcca._spectral.search import Stopping
-from subcca._spectral.whitening import Whitening
-from subcca._views.split import Split
 
 
-class GCCA(Streaming):
+class GCCA(LinearEstimator):
     """Find the directions in each view that correlate most with the other views.
 
     With two views, every criterion is plain CCA.
@@ -65,12 +57,17 @@ class GCCA(Streaming):
     shrinkage_ : array of shape (n_views,)
     n_components_, n_views_, n_iter_, n_samples_, n_features_in_ : int
     effective_n_ : float
-        How many plain rows the fitted ones are worth, after weights, holes and confounds.
+        The effective sample size, after weights, missing values and confounds.
     converged_ : bool
     view_names_ : list
     feature_names_in_ : array
         Only where the columns have string names.
     """
+
+    rank_ = fitted("_result.solution.rank")
+    n_components_ = fitted("_result.components.k")
+    n_iter_ = fitted("_result.solution.n_iter")
+    converged_ = fitted("_result.solution.converged")
 
     def __init__(
         self,
@@ -99,45 +96,6 @@ class GCCA(Streaming):
         self.tol = tol
         self.random_state = random_state
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        arguments.choice("criterion", self.criterion, CRITERIA)
-        parameters.count("max_iter", self.max_iter)
-        arguments.number("tol", self.tol, 0, 1)
-
-    def _solve(self, whitening: Whitening, evidence: Evidence) -> Fit:
-        attributes: dict[str, Any] = {}
-        cautions: list[Warning] = []
-        weights = parameters.view_weights(self.view_weights, whitening.moments.layout.names)
-        pairs = pair_weights(weights, self.criterion)
-        if parameters.is_auto(self.n_components):
-            attributes["rank_"] = rank = shared_rank(whitening, evidence, self.significance)
-            k = min(max(rank, 1), *whitening.moments.ranks)
-            if rank == 0:
-                cautions.append(UserWarning(_NOTHING_SHARED))
-        else:
-            k = int(self.n_components)
-            self._check_components(k, whitening.moments)
-        stopping = Stopping(float(self.tol), int(self.max_iter))
-        solution = solve(whitening.blocks.weighted(pairs), k, self.criterion, stopping)
-        if not solution.converged:
-            message = f"The ascent had not converged after {self.max_iter} sweeps. Raise max_iter."
-            cautions.append(ConvergenceWarning(message))
-        attributes.update(n_components_=k, n_iter_=solution.n_iter, converged_=solution.converged)
-        attributes["_target"] = GccaTarget(self.criterion, k, attributes.get("rank_") != 0, pairs)
-        return Fit(solution.directions, attributes, cautions)
-
-    def _check_components(self, k: int, moments: Moments) -> None:
-        if self.criterion != "maxvar":
-            check_components(k, moments.layout, moments.ranks, ', or use criterion="maxvar"')
-        elif k > (most := min(max(*moments.ranks, sum(moments.ranks) // 2), moments.n - 1)):
-            raise ValueError(
-                f"Views of ranks {moments.ranks} have room for {most} components, not {k}. "
-                f"Ask for at most {most}."
-            )
-
-
-_NOTHING_SHARED = (
-    "The views share nothing that can be told from noise (rank_ is 0). "
-    "The one component that was fitted should not be interpreted."
-)
+    def _method(self) -> Method:
+        settings = self.criterion, copy.copy(self.view_weights), self.tol, self.max_iter
+        return GCCAMethod(self.n_components, self.significance, *settings)

@@ -1,88 +1,78 @@
-"""What every fitted estimator does: read new rows, and give their scores in the same form."""
+"""What every estimator has: scikit-learn's conventions for output, names and fitted attributes."""
 
 import os
-from collections.abc import Mapping
+from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
+from sklearn import get_config
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from subcca._estimators.output import FrameOutput
-from subcca._moments.moments import Moments
+from subcca._base import archive, checks
+from subcca._base.archive import saved_as
+from subcca._base.kernels import Array
+from subcca._model.output import Output
 from subcca._moments.privacy import is_sensitive
-from subcca._moments.projection import side_by_side
-from subcca._moments.scores import consensus, correlations
-from subcca._runtime import arguments
-from subcca._runtime.kernels import Array
-from subcca._spectral.components import mean_over_pairs
-from subcca._storage import archive
-from subcca._views import holes, inputs
-from subcca._views.alongside import read_weights
-from subcca._views.container import Views
-from subcca._views.inputs import Schema
+
+_CONTAINERS = ("default", "pandas", "polars")
 
 
-class ViewTransformer(FrameOutput):
-    """Base class. A subclass gives ``fit``, ``_project`` and ``_score_widths``."""
+def fitted(path: str) -> Any:
+    """A read-only fitted attribute at this path from the estimator; absent where it is None."""
+
+    def read(model: Any) -> Any:
+        try:
+            value = attrgetter(path)(model)
+        except ValueError as error:  # hasattr needs an AttributeError, and this is both
+            raise NotFittedError(str(error)) from error
+        if value is None:
+            raise AttributeError(f"This {type(model).__name__} has no {path.split('.')[-1]}_.")
+        return value
+
+    return property(read)
+
+
+class MultiViewTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """A fit replaces ``_state`` in one assignment, so nothing can leave parts of two fits."""
 
     output: str
-    pair_correlations_: Array
-    _schema: Schema
+    _state: Any = None  # it has a schema; and it, or the result that it gives, has components
+    _container: str | None = None
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        raise NotImplementedError
+    n_features_in_ = fitted("_fitted.schema.width")
+    feature_names_in_ = fitted("_fitted.schema.feature_names_in")
+    n_views_ = property(lambda self: len(self.view_names_))
+    view_names_ = property(lambda self: list(self._fitted.schema.layout.names))
+    pair_correlations_ = fitted("_result.components.pair_correlations")
+    canonical_correlations_ = fitted("_result.components.correlations")
 
-    def transform(self, X: Any) -> Any:
-        """Each view's scores, in the form that X has.
+    def __init_subclass__(cls, **options: Any) -> None:
+        """scikit-learn's own output wrapper would force a list of views into one frame."""
+        super().__init_subclass__(**{"auto_wrap_output_keys": None} | options)
 
-        A list gives a list, a dict a dict, and one table or ``Views`` one table. A view that is
-        None gives None. With ``output="consensus"`` the result is always one table.
-        """
-        views = self._read(X)
-        return self._in_form_of(X, views, self._project(views))
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Make ``transform`` give "pandas" or "polars" frames, or "default" arrays."""
+        if transform is not None:
+            self._container = checks.choice("transform", transform, _CONTAINERS)
+        return self
 
-    def _in_form_of(self, X: Any, views: Views, scores: list[Any]) -> Any:
-        framed = self._container_in_use != "default"
-        names = self._score_names() if framed else [[] for _ in scores]
-        if self._is_consensus():
-            return self._contain(consensus(scores, self.pair_correlations_), names[0], views.index)
-        if inputs.gives_one_table(X):
-            inputs.require_all(views, "Pass a list or dict to leave a view out.")
-            return self._contain(
-                side_by_side(scores), [n for view in names for n in view], views.index
-            )
-        tables = [
-            values if values is None or not framed else self._contain(values, labels, views.index)
-            for values, labels in zip(scores, names)
-        ]
-        if not isinstance(X, Mapping):
-            return tables
-        known = views.layout.names
-        keys = known if views.layout.named or set(X) <= set(known) else X
-        return dict(zip(keys, tables))
-
-    def fit_transform(self, X: Any, y: Any = None) -> Any:
-        """Fit, then transform the same rows."""
-        refuse_moments(X)
-        return self.fit(X, y).transform(X)
-
-    def score(self, X: Any, y: Any = None) -> float:
-        """The sum over components of the signed squared correlation on X, averaged over pairs."""
-        views = self._read(X)
-        return self._score(views, self._project(views), None)
-
-    @staticmethod
-    def _score(views: Views, scores: list[Any], sample_weight: Any) -> float:
-        inputs.require_all(views, "score compares every view.")
-        weights = None
-        if sample_weight is not None:
-            used = np.flatnonzero(~holes.blank_rows(views))
-            scores, weights = (
-                [own[used] for own in scores],
-                read_weights(sample_weight, views, used),
-            )
-        return signed_squares(correlations(scores, weights))
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The names of the columns of one table of scores, such as ``gene__gcca0``."""
+        names, width = self._output(self._result).score_names(), self.n_features_in_
+        if input_features is not None:
+            known = getattr(self, "feature_names_in_", input_features)
+            if len(input_features) != width:
+                raise ValueError(
+                    "input_features should have length equal to the number of features "
+                    f"({width}), got {len(input_features)}."
+                )
+            if list(known) != list(input_features):
+                raise ValueError("input_features is not equal to feature_names_in_.")
+        return np.array([name for view in names for name in view], dtype=object)
 
     def save(self, path: str | os.PathLike, sensitive: bool = False) -> None:
         """Write the model to one file, for ``subcca.load``. It holds no pickle and no rows.
@@ -90,98 +80,67 @@ class ViewTransformer(FrameOutput):
         A linear model that would give a subject's row away is refused. ``sensitive=True`` keeps
         everything, a stream's latest rows included: it is for your own checkpoints.
         """
-        archive.write(self._for_file(is_sensitive(sensitive)), path)
+        check_is_fitted(self)
+        archive.write(to_saved(self, is_sensitive(sensitive)), path)
 
-    def _for_file(self, sensitive: bool) -> Self:
-        """The model that a file is to hold, and so too any inside it, such as a neural head."""
-        self._require_fitted()
-        inner = {
-            name: own._for_file(sensitive)
-            for name, own in vars(self).items()
-            if isinstance(own, ViewTransformer) and own.__sklearn_is_fitted__()
-        }
-        return self._twin(**inner)
-
-    def _saved_state(self) -> dict[str, Any]:
-        """Without routing requests and scikit-learn's other notes, which belong to a program."""
-        foreign = ("_metadata_request", "_sklearn", "_skl_", "_parent_")
-        return {name: value for name, value in vars(self).items() if not name.startswith(foreign)}
-
-    def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """The names of the columns of one table of scores, such as ``gene__gcca0``."""
-        self._require_fitted()
-        if input_features is not None:
-            known = getattr(self, "feature_names_in_", input_features)
-            if len(input_features) != self._schema.width:
-                raise ValueError(
-                    "input_features should have length equal to the number of features "
-                    f"({self._schema.width}), got {len(input_features)}."
-                )
-            if list(known) != list(input_features):
-                raise ValueError("input_features is not equal to feature_names_in_.")
-        return np.array([name for view in self._score_names() for name in view], dtype=object)
+    def __sklearn_clone__(self) -> Self:
+        return super().__sklearn_clone__().set_output(transform=self._container)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "pair_correlations_")
+        return self._state is not None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
-    def _project(self, views: Views) -> list[Any]:
-        """Each view's scores; None for an absent view, and NaN for a blank row."""
-        raise NotImplementedError
+    @property
+    def _fitted(self) -> Any:
+        if self._state is None:
+            check_is_fitted(self)
+        return self._state
 
-    def _score_widths(self) -> list[int]:
-        raise NotImplementedError
+    @property
+    def _result(self) -> Any:
+        return self._fitted
 
     def _is_consensus(self) -> bool:
-        return arguments.choice("output", self.output, ("views", "consensus")) == "consensus"
+        return checks.choice("output", self.output, ("views", "consensus")) == "consensus"
 
-    def _require_fitted(self) -> None:
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
+    def _output(self, result: Any) -> Output:
+        container, stem = (
+            self._container or get_config()["transform_output"],
+            type(self).__name__.lower(),
+        )
+        return Output(
+            container, self._is_consensus(), stem, result.schema.layout, result.components
+        )
 
-    def _read(self, X: Any) -> Views:
-        self._require_fitted()
-        refuse_moments(X)
-        return self._schema.read(X, type(self).__name__)
-
-    def _set_fitted(self, schema: Schema, attributes: dict[str, Any]) -> None:
-        fitted = {
-            "_schema": schema,
-            "n_features_in_": schema.width,
-            "n_views_": len(schema.layout.names),
-            "view_names_": list(schema.layout.names),
-        }
-        if schema.columns and all(isinstance(label, str) for label in schema.columns):
-            fitted["feature_names_in_"] = np.array(schema.columns, dtype=object)
-        # One assignment, so that an interruption cannot leave parts of two fits.
-        kept = {name: value for name, value in vars(self).items() if not name.endswith("_")}
-        self.__dict__ = kept | fitted | attributes
-
-    def _twin(self, **changes: Any) -> Self:
-        """A shallow copy, with some attributes changed."""
-        twin = object.__new__(type(self))
-        twin.__dict__ = vars(self) | changes
-        return twin
-
-    def _score_names(self) -> list[list[str]]:
-        layout, stem = self._schema.layout, type(self).__name__.lower()
-        if self._is_consensus():
-            return [[f"{stem}{a}" for a in range(self.pair_correlations_.shape[2])]]
-        views = [f"view{name}" if isinstance(name, int) else name for name in layout.names]
-        return [
-            [f"{view}__{stem}{a}" for a in range(width)]
-            for view, width in zip(views, self._score_widths())
-        ]
+    def _for_file(self, sensitive: bool) -> tuple[dict[str, Any], Any]:
+        """The parameters and the state that a file is to hold."""
+        raise NotImplementedError
 
 
-def signed_squares(pair_correlations: Array) -> float:
-    return float(mean_over_pairs(pair_correlations * np.abs(pair_correlations)).sum())
+@saved_as("estimator", "name params container state")
+@dataclass(frozen=True)
+class SavedEstimator:
+    name: str
+    params: dict[str, Any]
+    container: str | None
+    state: Any
 
 
-def refuse_moments(X: Any) -> None:
-    if isinstance(X, Moments):
-        raise TypeError("Moments have no rows to score. Fit on them, then pass rows.")
+def to_saved(model: Any, sensitive: bool) -> Any:
+    """One of our estimators as a file has it. Anything else, a subclass too, stays as it is."""
+    if not (
+        isinstance(model, MultiViewTransformer) and type(model).__module__.startswith("subcca.")
+    ):
+        return model
+    params, state = model._for_file(sensitive)
+    params = {name: to_saved(value, sensitive) for name, value in params.items()}
+    return SavedEstimator(type(model).__name__, params, model._container, state)
+
+
+def with_state(model: MultiViewTransformer, state: Any) -> Any:
+    model._state = state
+    return model

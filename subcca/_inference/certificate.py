@@ -6,16 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from subcca._inference.evidence import Evidence
-from subcca._inference.influence import Influence
-from subcca._inference.linearized import Linearized, freedom
-from subcca._inference.tables import percent, table
-from subcca._inference.targets import Target
-from subcca._runtime.batches import Resampler
-from subcca._runtime.kernels import Array
-from subcca._spectral.response import times
-from subcca._spectral.thin import polar
-from subcca._views.layout import spans
+from subcca._base.draws import Draws
+from subcca._base.kernels import Array
+from subcca._base.linalg import largest_angles, spans
+from subcca._base.text import percent, table
+from subcca._base.thin import polar
+from subcca._data.resampling import Resampler
+from subcca._inference.bootstrap import Influence, Linearization, LinearizedBootstrap, freedom
+from subcca._spectral.derivatives import times
 
 NOTHING_FOUND = "the fit found no shared dimension here"
 _TIED = "the last component is too close to the next one, or to noise"
@@ -96,43 +94,43 @@ class Bound(NamedTuple):
 
 
 def resampled_bounds(
-    target: Target,
+    linearization: Linearization,
     fitted: list[Array],
-    evidence: Evidence,
+    resampler: Resampler,
     level: float,
     gaussian: bool,
-    resampler: Resampler,
+    draws: Draws,
 ) -> list[Bound]:
     """Draw truths around the unshrunk fit on these rows, and measure the fitted subspaces to each.
 
     So shrinkage bias counts in full, and the rows need not be the fitted ones.
     """
-    fit = Linearized(target, evidence, level, also=fitted, gaussian=gaussian)
+    fit = LinearizedBootstrap(linearization, resampler, level, also=fitted, gaussian=gaussian)
     bases, turns = fit.span_turns()
     mixings, loose = fit.past_first_order(turns, fit.damping(turns))
     bounds = []
     for i, (own, basis) in enumerate(zip(fitted, bases)):
-        resampler.bar.update()
+        draws.bar.update()
         rival = max([basis, *(r[i] for r in fit.alternatives)], key=partial(_distance, basis))
         if not basis.size:
-            bounds.append(Bound.none(NOTHING_FOUND, resampler.count))
+            bounds.append(Bound.none(NOTHING_FOUND, draws.count))
         elif np.linalg.matrix_rank(own) == len(own):
-            bounds.append(Bound.whole(resampler.count))
+            bounds.append(Bound.whole(draws.count))
         elif fit.outlier:
-            bounds.append(Bound.none(fit.outlier, resampler.count))
-        elif loose[i] or fit.swappable[i].any():
-            bounds.append(Bound.none(_TIED, resampler.count))
+            bounds.append(Bound.none(fit.outlier, draws.count))
+        elif loose[i] or fit.is_tied[i].any():
+            bounds.append(Bound.none(_TIED, draws.count))
         elif _distance(basis, rival) > 0.5:
-            bounds.append(Bound.none(_RIVAL, resampler.count))
+            bounds.append(Bound.none(_RIVAL, draws.count))
         else:
             angles = _Angles(own, basis, rival, mixings[i] @ turns[i], fit.influence, i)
-            draws = resampler.draw(angles.draw, evidence.new_seed(), 3 * basis.size)
-            angle = float(np.quantile(draws, level, method="weibull"))
+            sampled = draws.draw(angles.draw, resampler.new_seed(), 3 * basis.size)
+            angle = float(np.quantile(sampled, level, method="weibull"))
             offset = float(largest_angles(angles.own, basis))
-            bounds.append(Bound(angle, _ORTHOGONAL * (angle >= 90), draws, offset))
+            bounds.append(Bound(angle, _ORTHOGONAL * (angle >= 90), sampled, offset))
     if fit.variant is None:
         return bounds
-    others = resampled_bounds(fit.variant, fitted, evidence, level, gaussian, resampler)
+    others = resampled_bounds(fit.variant, fitted, resampler, level, gaussian, draws)
     return [max(pair, key=lambda bound: bound.angle) for pair in zip(bounds, others)]
 
 
@@ -184,11 +182,3 @@ class _Angles:
             own, truths = (x + bends @ (self.plane.T @ x) for x in (own, truths))
             own = np.linalg.qr(own)[0]
         return largest_angles(own, truths).max(axis=0)
-
-
-def largest_angles(basis: Array, spans: Array) -> Array:
-    """In degrees, from the span of each of a stack of matrices to an orthonormal basis."""
-    spans = np.linalg.qr(spans)[0]
-    outside = spans - basis @ (basis.mT @ spans)
-    squares = np.linalg.eigvalsh(outside.mT @ outside)[..., -1]
-    return np.degrees(np.arcsin(np.sqrt(squares.clip(0, 1))))

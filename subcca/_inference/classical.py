@@ -6,20 +6,16 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from subcca._base.checks import choice, quotient
+from subcca._base.kernels import Array
+from subcca._base.text import table
+from subcca._data.prepare import moments_of
 from subcca._inference.jacobi import DRAWS, drawn_pvalues, pillai_pvalue, wilks_pvalue
-from subcca._inference.tables import table
-from subcca._inference.tracy_widom import noise_pvalue
-from subcca._moments import routes
-from subcca._moments.intake import Intake
-from subcca._moments.moments import Moments
-from subcca._moments.pool import Policy
-from subcca._runtime.arguments import choice, quotient
-from subcca._runtime.kernels import Array
-from subcca._spectral.whitening import plain
-from subcca._study.study import Study
-from subcca._views.cases import Extras
-from subcca._views.inputs import read_for_fit
-from subcca._views.split import Split
+from subcca._inference.null import noise_pvalue
+from subcca._input.rows import RowArguments
+from subcca._input.source import open_source
+from subcca._input.split import Split
+from subcca._spectral.whitening import unshrunk_blocks
 
 # With fewer rows than this beyond p + q, no approximation of a trace or of Roy's root will do.
 _FEW_SPARE_ROWS = 30
@@ -81,7 +77,7 @@ def classical_test(
     """
     spelled = statistic.lower().replace("_", "-") if isinstance(statistic, str) else statistic
     name = choice("statistic", spelled, _STATISTICS)
-    moments = _read(X, views, Extras(confounds=confounds))
+    moments = moments_of(open_source(X, RowArguments(confounds=confounds), views))
     n, ranks = moments.effective_n, moments.ranks
     if len(ranks) != 2:
         raise ValueError(f"These tests compare two views, and X has {len(ranks)}. Pass a pair.")
@@ -93,7 +89,7 @@ def classical_test(
             f"Views of ranks {ranks} need at least {sum(ranks) + 2} rows for this test, and have "
             f"{moments.n}{left}. Use permutation_test on a model with shrinkage."
         )
-    correlations = np.linalg.svdvals(plain(moments)[0, 1]).clip(0, 1)
+    correlations = np.linalg.svdvals(unshrunk_blocks(moments)[0, 1]).clip(0, 1)
     step = np.arange(len(correlations))
     p, q, spare = max(ranks) - step, min(ranks) - step, n - 1 - sum(ranks)
     values, f, df1, df2 = _STATISTICS[name](correlations**2, spare, p, q)
@@ -106,20 +102,6 @@ def classical_test(
     return ClassicalTest(
         name, correlations, values, f, df1.astype(float), df2.astype(float), pvalues, exact
     )
-
-
-def _read(X: Any, split: Split, extras: Extras) -> Moments:
-    if isinstance(X, Moments):
-        if extras.given:
-            raise ValueError(
-                "Moments have no rows to adjust. Pass confounds= to Moments.from_views instead."
-            )
-        return X
-    if routes.needs_pool(X, "error", extras):
-        intake = Intake(split, "error", Policy(holds_rows=False, grouped=False))
-        return Study.of_pool(routes.pooled(X, extras, intake)).moments
-    views = read_for_fit(X, split, confounds_ok=True)[0]
-    return Study.read(views, "error", extras.beside(views)).moments
 
 
 def _too_few_rows(name: str, spare: Array, p: Array, q: Array) -> Array:

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from subcca._inference.linearized import Linearized
+from subcca._base.kernels import Array
+from subcca._inference.bootstrap import LinearizedBootstrap
 from subcca._moments.factor import Factor
-from subcca._runtime.kernels import Array
 from subcca._spectral.components import mean_over_pairs, score_covariances, unit_columns
-from subcca._spectral.contests import correlation_moves
-from subcca._spectral.response import times
+from subcca._spectral.derivatives import correlation_derivatives, times
 
 _TIED = "is too close to another component, or to noise"
 _UNPAIRED = "is not in every view, and only the span of such columns is estimated"
@@ -31,7 +30,7 @@ class Estimate(NamedTuple):
 class Columns:
     """The reference's columns at unit length, with the signs of the ``fitted`` ones."""
 
-    def __init__(self, fit: Linearized, fitted: list[Array], found: bool) -> None:
+    def __init__(self, fit: LinearizedBootstrap, fitted: list[Array], found: bool) -> None:
         self.fit, self.k = fit, min(own.shape[1] for own in fitted)
         self.units = list(map(_signed_like, fit.directions, fitted))
         self.rivals = [list(map(_signed_like, other, self.units)) for other in fit.alternatives]
@@ -42,7 +41,7 @@ class Columns:
             moves = moves / np.where(lengths, lengths, 1e-12)
             self.turns.append(moves - unit[:, None] * np.einsum("ia,iga->ga", unit, moves))
         self.widened = [turn.copy() for turn in self.turns]
-        self.identified = [~swappable & found for swappable in fit.swappable]
+        self.identified = [~is_tied & found for is_tied in fit.is_tied]
         most = max(map(len, self.identified))
         self.reasons = (*map(self._settle, range(self.k)), *[_UNPAIRED] * (most - self.k))
         for flags in self.identified:
@@ -98,7 +97,7 @@ class Columns:
         units, turns, change = (
             [x[..., : self.k] for x in each] for each in (self.units, self.turns, self.change)
         )
-        values, moves = correlation_moves(blocks, units, change)
+        values, moves = correlation_derivatives(blocks, units, change)
         pairs = list(combinations(range(len(units)), 2))
         pulls, loss = np.zeros((self.k, len(moves))), np.zeros((self.k, len(moves), len(moves)))
         for i, j in pairs:

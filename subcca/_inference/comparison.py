@@ -1,104 +1,107 @@
 """One view against some others, and the sign flips that suit their shape."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
-from subcca._inference.evidence import Evidence
-from subcca._inference.flips import Flips, GroupFlips, RowFlips, tame
-from subcca._inference.residuals import Residuals, squared_lengths
-from subcca._inference.shrunk_flips import ShrunkFlips, Side, in_ridge_metric
-from subcca._moments.count import AMPLE_ROWS
-from subcca._runtime.kernels import Array
-from subcca._spectral.whitening import Whitening, shrunk_whitener
+from subcca._base.kernels import Array
+from subcca._data.resampling import MIN_UNSHRUNK_RATIO, Resampler
+from subcca._data.residuals import Residuals, squared_lengths
+from subcca._data.ridge_flips import RidgeFlips, Side, in_ridge_metric
+from subcca._data.sign_flips import Flips, FoldFlips, RowFlips, winsorize_rows
+from subcca._moments.folds import N_FOLDS
+from subcca._spectral.whitening import Whitening, shrunk_whitener, whiten
 
-# With fewer rows than this for each dimension, plain CCA has little power.
-CROWDED_ROWS = 3
+# The views in the ridge metric that were last prepared, for each view in turn meets the same ones.
+RidgeCache: TypeAlias = dict[Hashable, tuple[dict[int, Side], Residuals]]
+Stage: TypeAlias = tuple[Whitening, Resampler, RidgeCache]
 
 
 class Comparison:
     def __init__(
-        self, whitening: Whitening, evidence: Evidence, view: int, others: Sequence[int]
+        self,
+        whitening: Whitening,
+        resampler: Resampler,
+        cache: RidgeCache,
+        view: int,
+        others: Sequence[int],
     ) -> None:
-        self.whitening, self.evidence, self.view, self.others = whitening, evidence, view, others
-        self.plain, self.n = whitening.plain, whitening.moments.n
-        self.effective_n = whitening.moments.effective_n
-        self.own, self.rest = self.plain.spans[view], self.plain.positions(others)
-        self.p, self.q = self.plain.sizes[view], len(self.rest)
+        self.whitening, self.resampler, self.view, self.others = whitening, resampler, view, others
+        self.moments, self.R, self.cache = whitening.moments, whitening.unshrunk, cache
+        self.span, self.rest = self.R.spans[view], self.R.positions(others)
+        self.p, self.q = self.R.sizes[view], len(self.rest)
 
     @cached_property
     def joint(self) -> Array:
-        """What whitens the other views together."""
+        """The matrix that whitens the other views together."""
         if len(self.others) == 1:
             return np.eye(self.q)
-        joint = shrunk_whitener(self.plain.of(self.others).matrix, 0.0)
+        joint = shrunk_whitener(self.R.of(self.others).matrix, 0.0)
         return joint[:, joint.any(axis=0)]
 
-    def needs_shrinkage(self, rows_per_dimension: int) -> bool:
-        """Whether to test in the shrunk metric, as a shrunk fit does with fewer rows than this."""
-        crowding = self.effective_n / (self.p + self.q)
+    def needs_shrinkage(self, below: int) -> bool:
+        """Whether to test in the ridge metric, as shrunk fits do below this ratio of n to p + q."""
+        ratio = self.moments.effective_n / (self.p + self.q)
         if not any(self.whitening.shrinkage[i] for i in (self.view, *self.others)):
-            return len(self.others) > 1 and crowding < CROWDED_ROWS
-        return crowding < rows_per_dimension
+            return len(self.others) > 1 and ratio < MIN_UNSHRUNK_RATIO
+        return ratio < below
 
-    def shrunk_flips(self) -> Flips:
-        views = sorted((self.view, *self.others))
-        key = tuple((i, self.whitening.shrinkage[i]) for i in views)
-        if key != self.evidence.shrunk_rows[0]:  # each view in turn meets the same others
-            self.evidence.shrunk_rows = key, self._in_ridge_metric(views)
-        sides, layout = self.evidence.shrunk_rows[1]
-        return ShrunkFlips(sides[self.view], [sides[j] for j in self.others], layout)
+    def ridge_flips(self) -> Flips:
+        views = tuple(sorted((self.view, *self.others)))
+        if views not in self.cache:
+            self.cache.clear()
+            self.cache[views] = self._in_ridge_metric(views)
+        sides, layout = self.cache[views]
+        return RidgeFlips(sides[self.view], [sides[j] for j in self.others], layout)
 
-    def _in_ridge_metric(self, views: list[int]) -> tuple[dict[int, Side], Residuals]:
-        factors, shrinkage = self.whitening.moments.factors, self.whitening.shrinkage
-        blocks = [self._rows(i) @ factors[i].root if shrinkage[i] else self._rows(i) for i in views]
-        families = self._families(blocks)
-        blocks += [self._nuisance] * len(views)
-        if (present := self.evidence.study.present) is not None:
-            blocks = [block * present[:, [i]] for block, i in zip(blocks, views * 2)]
-        rows, sides = Residuals.of(blocks, families), {}
-        for i, own, nuisance in zip(views, rows.blocks, rows.blocks[len(views) :]):
-            view = Side(own, nuisance, int(np.count_nonzero(factors[i].scale)))
-            sides[i] = in_ridge_metric(view, shrinkage[i], rows.units)
-        return sides, replace(rows, blocks=[])
-
-    def plain_flips(self, centred: bool) -> Flips:
-        evidence = self.evidence
-        ample = self.n >= AMPLE_ROWS * (self.p + self.q)
-        if evidence.has_groups and (ample or evidence.views is None):
-            flips = GroupFlips(evidence.groups, self.own, self.rest, self.joint, centred)
-            flips.terms /= np.sqrt(1 - evidence.study.spent / self.n)  # residuals are too small
+    def unshrunk_flips(self, centred: bool, n_folds: int = N_FOLDS) -> Flips:
+        resampler, n, dimensions = self.resampler, self.moments.n, self.p + self.q
+        if (folds := resampler.folds_to_flip(dimensions, n_folds)) is not None:
+            flips = FoldFlips(folds, self.span, self.rest, self.joint, centred)
+            flips.terms /= np.sqrt(1 - self.moments.confound_df / n)  # residuals are too small
             return flips
-        x, *rest = (self._tamed(self._rows(i).copy()) for i in (self.view, *self.others))
+        blocks = (self._rows(i).copy() for i in (self.view, *self.others))
+        x, *rest = (winsorize_rows(z, n, float(np.vdot(z, z)) / n) for z in blocks)
         y = np.hstack(rest) @ self.joint
-        crowded = min(evidence.n_units, self.effective_n) < CROWDED_ROWS * (self.p + self.q)
-        families = self._families([x, y]) if crowded else evidence.families
-        rows, sizes = Residuals.of([x, y, self._nuisance], families), squared_lengths(x, y)
-        if families is not None:
-            totals = np.column_stack([np.bincount(families, side) for side in sizes.T])
-            sizes = (totals / np.bincount(families)[:, None])[rows.units]
+        few = min(resampler.n_units, self.moments.effective_n) < MIN_UNSHRUNK_RATIO * dimensions
+        groups = self._groups([x, y]) if few else resampler.groups
+        rows, sizes = Residuals.of([x, y, self._nuisance], groups), squared_lengths(x, y)
+        if groups is not None:
+            totals = np.column_stack([np.bincount(groups, side) for side in sizes.T])
+            sizes = (totals / np.bincount(groups)[:, None])[rows.units]
         # Fitting confounds or a weighted mean spreads a large row over the others.
-        several = evidence.study.nuisance is not None
+        adjusted = resampler.nuisance is not None
         *sides, nuisance = rows.blocks
-        rows = replace(rows, blocks=sides).without(nuisance, sizes, crowded or several, several)
-        return RowFlips(rows, crowded or several)
+        rows = replace(rows, blocks=sides).without(nuisance, sizes, few or adjusted, adjusted)
+        return RowFlips(rows, few or adjusted)
+
+    def _in_ridge_metric(self, views: Sequence[int]) -> tuple[dict[int, Side], Residuals]:
+        factors, shrinkage = self.moments.factors, self.whitening.shrinkage
+        blocks = [self._rows(i) @ factors[i].root if shrinkage[i] else self._rows(i) for i in views]
+        groups = self._groups(blocks)
+        blocks += [self._nuisance] * len(views)
+        if (present := self.resampler.present) is not None:
+            blocks = [block * present[:, [i]] for block, i in zip(blocks, [*views, *views])]
+        rows, sides = Residuals.of(blocks, groups), {}
+        for i, block, nuisance in zip(views, rows.blocks, rows.blocks[len(views) :]):
+            side = Side(block, nuisance, int(np.count_nonzero(factors[i].scale)))
+            sides[i] = in_ridge_metric(side, shrinkage[i], rows.units)
+        return sides, replace(rows, blocks=[])
 
     @property
     def _nuisance(self) -> Array:
-        nuisance = self.evidence.study.nuisance
-        return np.ones((self.n, 1)) if nuisance is None else nuisance
+        nuisance = self.resampler.nuisance
+        return np.ones((self.moments.n, 1)) if nuisance is None else nuisance
 
-    def _families(self, blocks: list[Array]) -> Array | None:
-        families, rank = self.evidence.families, max(self.plain.sizes) + self.evidence.study.spent
-        return _copies(np.hstack(blocks), rank) if families is None else families
+    def _groups(self, blocks: list[Array]) -> Array | None:
+        groups, rank = self.resampler.groups, max(self.R.sizes) + self.moments.confound_df
+        return _copies(np.hstack(blocks), rank) if groups is None else groups
 
     def _rows(self, view: int) -> Array:
-        return self.evidence.rows[:, self.plain.spans[view]]
-
-    def _tamed(self, rows: Array) -> Array:
-        return tame(rows, self.n, float(np.vdot(rows, rows)) / self.n)
+        return self.resampler.rows[:, self.R.spans[view]]
 
 
 def _copies(rows: Array, rank: int) -> Array | None:
@@ -112,3 +115,11 @@ def _copies(rows: Array, rank: int) -> Array | None:
     order = prints.argsort()
     numbers = np.cumsum(np.diff(prints[order], prepend=prints.min()) > 1e-9 * prints.std())
     return numbers[order.argsort()] if numbers[-1] <= rank else None
+
+
+def stages_of(whitening: Whitening, resampler: Resampler) -> list[Stage]:
+    """Each stage of a test, with the fit's shrinkage."""
+    return [
+        (whitening if stage is resampler else whiten(stage.moments, whitening.shrinkage), stage, {})
+        for stage in resampler.stages
+    ]

@@ -10,17 +10,25 @@ from itertools import combinations
 import numpy as np
 from scipy import special
 
+from subcca._base.draws import Draws
+from subcca._base.kernels import Array
+from subcca._base.linalg import reciprocal
+from subcca._base.text import percent, table
+from subcca._data.prepare import Data
+from subcca._data.resampling import Resampler
+from subcca._inference.bootstrap import (
+    Estimand,
+    Linearization,
+    LinearizedBootstrap,
+    freedom,
+    two_sided,
+    why_unidentified,
+)
 from subcca._inference.columns import Columns, Estimate
-from subcca._inference.evidence import Evidence
-from subcca._inference.linearized import Linearized, freedom, two_sided
 from subcca._inference.ranks import pairwise_ranks
-from subcca._inference.tables import percent, table
-from subcca._inference.targets import Target, obstacle
-from subcca._moments.factor import Factor, reciprocal
-from subcca._runtime.batches import Resampler
-from subcca._runtime.kernels import Array
-from subcca._spectral.components import score_covariances
-from subcca._spectral.whitening import plain, whiten
+from subcca._moments.moments import Moments
+from subcca._spectral.components import Components, score_covariances
+from subcca._spectral.whitening import unshrunk_blocks, whiten
 
 # The corrections for bias are themselves estimates, and may be off by this share.
 _BIAS_DOUBT = 0.15
@@ -59,11 +67,6 @@ class Intervals:
     level: float
     _fit: Array  # what tells the fit that these belong to from any other
 
-    def _belong_to(self, loadings: list[Array], pair_correlations: Array, n: int) -> bool:
-        """Whether these are the intervals of the fit that has these numbers."""
-        shapes = [own.shape[:2] for own in self.loadings] == [own.shape for own in loadings]
-        return shapes and np.allclose(self._fit, _joined(loadings, pair_correlations, n), 0, 1e-4)
-
     def __repr__(self) -> str:
         rows = []
         for a, (centre, ends) in enumerate(zip(self.corrected, self.correlations)):
@@ -79,27 +82,36 @@ class Intervals:
 
 
 def intervals(
-    target: Target, fitted: list[Array], evidence: Evidence, level: float, resampler: Resampler
+    estimand: Estimand, fitted: list[Array], data: Data, level: float, draws: Draws
 ) -> Intervals:
-    """Around the unshrunk fit, with the signs of the ``fitted`` directions."""
-    factors, ranks = evidence.moments.factors, [own.shape[1] for own in fitted]
-    numbers = _joined(
-        [factor.loadings(own) for factor, own in zip(factors, fitted)],
-        score_covariances(plain(evidence.moments), fitted),
-        evidence.moments.n,
+    """Around the solution without shrinkage, with the signs of the ``fitted`` directions."""
+    if (reason := why_unidentified(estimand, data)) or not any(W.size for W in fitted):
+        return _unknown(data.moments, fitted, reason, level)
+    linearization = estimand.linearize(data.moments)
+    return _intervals(linearization, estimand.is_significant, fitted, data.resampler, level, draws)
+
+
+def _intervals(
+    linearization: Linearization,
+    significant: bool,
+    fitted: list[Array],
+    resampler: Resampler,
+    level: float,
+    draws: Draws,
+) -> Intervals:
+    fit, factors = (
+        LinearizedBootstrap(linearization, resampler, level, columns=True),
+        resampler.moments.factors,
     )
-    if (reason := obstacle(target, evidence)) or not any(ranks):
-        return _unknown(factors, ranks, f"has no interval: {reason}", level, numbers)
-    fit = Linearized(target, evidence, level, columns=True)
     if fit.outlier:
-        return _unknown(factors, ranks, f"has no interval: {fit.outlier}", level, numbers)
-    columns = Columns(fit, fitted, target.found)
+        return _unknown(resampler.moments, fitted, fit.outlier, level)
+    columns = Columns(fit, fitted, significant)
     # Sparse columns that happen never to meet have almost no pull, yet are as uncertain as any.
-    gaussian = Linearized(target, evidence, level, columns=True, gaussian=True)
-    floors = Columns(gaussian, fitted, target.found)
+    gaussian = LinearizedBootstrap(linearization, resampler, level, columns=True, gaussian=True)
+    floors = Columns(gaussian, fitted, significant)
     variances = fit.influence.on_variances()
-    bootstrap = _Bootstrap(variances[0].shape[1], level, resampler, evidence.rng)
-    resampler.bar.total = len(factors)
+    bootstrap = _Bootstrap(variances[0].shape[1], level, draws, resampler.rng)
+    draws.bar.total = len(factors)
     loadings, weights = [], []
     for i, own in enumerate(factors):
         factor = replace(own, scale=np.sign(own.scale))  # the squares of some units would overflow
@@ -111,14 +123,25 @@ def intervals(
             limits[:, ~columns.identified[i]] = np.outer(most, [-1, 1])[:, None]
         loadings.append(loading.clip(-1, 1))
         weights.append(weight * reciprocal(own.scale)[:, None, None])
-        resampler.bar.update()
-    correlations = _correlation_limits(columns, bootstrap, evidence)
+        draws.bar.update()
+    correlations = _correlation_limits(columns, bootstrap, resampler)
     found = Intervals(
-        *correlations, loadings, weights, columns.identified, columns.reasons, level, numbers
+        *correlations,
+        loadings,
+        weights,
+        columns.identified,
+        columns.reasons,
+        level,
+        _signature(resampler.moments, fitted),
     )
     if fit.variant is None:
         return found
-    return _either(found, intervals(fit.variant, fitted, evidence, level, resampler))
+    return _either(found, _intervals(fit.variant, significant, fitted, resampler, level, draws))
+
+
+def _signature(moments: Moments, fitted: list[Array]) -> Array:
+    loadings = [factor.loadings(W) for factor, W in zip(moments.factors, fitted)]
+    return _joined(loadings, score_covariances(unshrunk_blocks(moments), fitted), moments.n)
 
 
 def _joined(loadings: list[Array], pair_correlations: Array, n: int) -> Array:
@@ -128,16 +151,16 @@ def _joined(loadings: list[Array], pair_correlations: Array, n: int) -> Array:
 class _Bootstrap:
     """The bootstrap-t of a sum of pulls, which follows their skewness and their tails."""
 
-    def __init__(self, units: int, level: float, resampler: Resampler, rng: np.random.Generator):
-        self.level, self.resampler = level, resampler
-        self.counts = rng.multinomial(units, np.full(units, 1 / units), resampler.count) * 1.0
+    def __init__(self, units: int, level: float, draws: Draws, rng: np.random.Generator):
+        self.level, self.draws = level, draws
+        self.counts = rng.multinomial(units, np.full(units, 1 / units), draws.count) * 1.0
 
     def limits(
         self, estimate: Estimate, least: Array | float = 0.0, widening: Array | float = 1.0
     ) -> Array:
         values, pulls, bias, bias_variance = estimate
         rows = pulls.reshape(-1, pulls.shape[-1])
-        quantiles = self.resampler.share(self._quantiles, rows).reshape(*bias.shape, 2)
+        quantiles = self.draws.share(self._quantiles, rows).reshape(*bias.shape, 2)
         errors = widening * np.sqrt(np.sum(pulls**2, axis=-1) + bias_variance.clip(0))
         student = special.stdtrit(freedom(pulls**2), (1 + self.level) / 2)
         reach = np.maximum(quantiles * [1, -1], student[..., None]) * errors[..., None]
@@ -156,7 +179,7 @@ class _Bootstrap:
 
 
 def _correlation_limits(
-    columns: Columns, bootstrap: _Bootstrap, evidence: Evidence
+    columns: Columns, bootstrap: _Bootstrap, resampler: Resampler
 ) -> tuple[Array, Array]:
     """The limits, and the corrected estimates."""
     estimate, m, blocks = columns.correlations(), len(columns.units), columns.fit.blocks
@@ -170,7 +193,7 @@ def _correlation_limits(
     if not firm.all():
         # A pair's correlation that noise could give may be 0, whatever its estimated bias.
         level = (1 - bootstrap.level) / 2
-        ranks = pairwise_ranks(whiten(evidence.moments, [0.0] * m), evidence, level, 0)
+        ranks = pairwise_ranks(whiten(resampler.moments, [0.0] * m), resampler, level, 0)
         values, noise = score_covariances(blocks, columns.units), []
         for i, j in combinations(range(m), 2):
             ceiling = np.linalg.svdvals(blocks[i, j])[ranks[i, j] :].max(initial=0) + 1e-9
@@ -185,9 +208,9 @@ def _correlation_limits(
     return limits, corrected.clip(*limits.T)
 
 
-def _unknown(
-    factors: list[Factor], ranks: list[int], reason: str, level: float, fit: Array
-) -> Intervals:
+def _unknown(moments: Moments, fitted: list[Array], reason: str, level: float) -> Intervals:
+    factors, ranks = moments.factors, [W.shape[1] for W in fitted]
+
     def anything(shape: tuple[int, ...], size: float) -> Array:
         return np.ones((*shape, 1)) * [-size, size]
 
@@ -198,9 +221,9 @@ def _unknown(
         [anything(shape, 1) for shape in shapes],
         [anything(shape, np.inf) for shape in shapes],
         [np.zeros(rank, dtype=bool) for rank in ranks],
-        (reason,) * max(ranks),
+        (f"has no interval: {reason}",) * max(ranks),
         level,
-        fit,
+        _signature(moments, fitted),
     )
 
 
@@ -218,3 +241,10 @@ def _either(first: Intervals, second: Intervals) -> Intervals:
         first.level,
         first._fit,
     )
+
+
+def belong_to(intervals: Intervals, components: Components, n: int) -> bool:
+    """Whether these are the intervals of the fit that has these components."""
+    shapes = [x.shape[:2] for x in intervals.loadings] == [x.shape for x in components.loadings]
+    numbers = _joined(components.loadings, components.pair_correlations, n)
+    return shapes and np.allclose(intervals._fit, numbers, 0, 1e-4)

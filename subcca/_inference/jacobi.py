@@ -6,8 +6,8 @@ The views have widths ``p >= q``, and ``spare = n - 1 - p - q`` need not be whol
 import numpy as np
 from scipy import optimize, special
 
-from subcca._runtime.batches import batch_sizes
-from subcca._runtime.kernels import Array, kernel
+from subcca._base.draws import batch_sizes
+from subcca._base.kernels import Array, kernel
 
 DRAWS = 49_999
 _PILLAI, _HOTELLING_LAWLEY, _ROY = range(3)

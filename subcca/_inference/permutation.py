@@ -5,15 +5,15 @@ from itertools import combinations, product
 
 import numpy as np
 
-from subcca._inference.comparison import CROWDED_ROWS, Comparison
-from subcca._inference.evidence import Evidence
-from subcca._inference.tables import table
-from subcca._moments.groups import N_GROUPS
-from subcca._runtime.batches import Resampler
-from subcca._runtime.kernels import Array
-from subcca._spectral.whitening import Whitening, whiten
+from subcca._base.draws import Draws
+from subcca._base.kernels import Array
+from subcca._base.text import table
+from subcca._data.resampling import MIN_UNSHRUNK_RATIO, Resampler
+from subcca._inference.comparison import Comparison, stages_of
+from subcca._moments.folds import N_FOLDS
+from subcca._spectral.whitening import Whitening
 
-_MOST_GROUPS, _GROUP_CELLS = 256, 2**23
+_MOST_FOLDS, _FOLD_CELLS = 256, 2**23
 # Permutations only guard the flips. A component this many deviations above a few needs no more.
 _GUARD_DRAWS, _CLEAR_OF_GUARD = 32, 8
 
@@ -56,7 +56,7 @@ class PermutationTest:
 
 
 def stepwise_test(
-    whitening: Whitening, evidence: Evidence, correlations: Array, pairwise: bool, draws: Resampler
+    whitening: Whitening, resampler: Resampler, correlations: Array, pairwise: bool, draws: Draws
 ) -> PermutationTest:
     """One view can reject GCCA's null. The filter's is ``pairwise``, and needs every pair to."""
     m, k = len(whitening.shrinkage), len(correlations)
@@ -68,19 +68,13 @@ def stepwise_test(
     else:
         sets = [[(i, [j for j in range(m) if j != i]) for i in range(m)]]
         null = "no view shares k dimensions with the others"
-    rounds = [(whitening, evidence, 0)]
-    if filled := evidence.filled:
-        rounds = [(whiten(filled.moments, whitening.shrinkage), filled, 0)]
-        rounds += [(whitening, evidence, 1)] if evidence.study.regroup else []
+    stages = list(enumerate(stages_of(whitening, resampler)))
     outcomes: list[list[Outcome]] = [[] for _ in range(k)]
-    draws.bar.total = sum(max(k - first, 0) for *_, first in rounds) * len(sets)
-    for (metric, rows, first), members in product(rounds, sets):
-        if first < k:
-            cells = len(metric.plain.matrix) ** 2
-            rows.n_groups = int(np.clip(_GROUP_CELLS // cells, N_GROUPS, _MOST_GROUPS))
-            family = _Family([Comparison(metric, rows, *pair) for pair in members], draws)
-            for step in range(first, k):
-                outcomes[step].append(family.test(step, rows.new_seed()))
+    draws.bar.total = sum(max(k - first, 0) for first, _ in stages) * len(sets)
+    for (first, stage), members in product(stages[:k], sets):
+        family = _Family([Comparison(*stage, *pair) for pair in members], draws)
+        for step in range(first, k):
+            outcomes[step].append(family.test(step, stage[1].new_seed()))
     worst = [max(step, key=lambda found: (found[0], -found[1])) for step in outcomes]
     pvalues, statistics, nulls = (np.array([step[part] for step in worst]) for part in range(3))
     distribution = nulls.reshape(k, draws.count).T
@@ -95,12 +89,16 @@ Outcome = tuple[float, float, Array]  # a p-value, its statistic and the null dr
 class _Family:
     """Comparisons of which any one may reject, judged by the largest standardized statistic."""
 
-    def __init__(self, comparisons: list[Comparison], draws: Resampler) -> None:
+    def __init__(self, comparisons: list[Comparison], draws: Draws) -> None:
+        moments = comparisons[0].moments
+        n_folds = int(np.clip(_FOLD_CELLS // moments.whitened.size, N_FOLDS, _MOST_FOLDS))
         self.flips = [
-            c.shrunk_flips() if c.needs_shrinkage(CROWDED_ROWS) else c.plain_flips(centred=False)
+            c.ridge_flips()
+            if c.needs_shrinkage(MIN_UNSHRUNK_RATIO)
+            else c.unshrunk_flips(False, n_folds)
             for c in comparisons
         ]
-        self.draws, self.rows = draws, comparisons[0].effective_n
+        self.draws, self.rows = draws, moments.effective_n
         self.removed, self.nulls = 0, list[Array]()
         self._decompose()
 
@@ -130,7 +128,7 @@ class _Family:
     def _decompose(self) -> None:
         self.svds = [np.linalg.svd(flips.observed()) for flips in self.flips]
 
-    def _draw(self, kind: int, seed: int, draws: Resampler) -> Array:
+    def _draw(self, kind: int, seed: int, draws: Draws) -> Array:
         """One seed gives every comparison the same signs, which keeps their dependence."""
         return np.array([draws.draw(flips.nulls()[kind], seed) for flips in self.flips])
 

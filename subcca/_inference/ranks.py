@@ -1,133 +1,121 @@
 """How many dimensions views share: screen with a formula, and resample the close calls."""
 
+import math
 from functools import reduce
 from itertools import combinations
 
 import numpy as np
 
-from subcca._inference.comparison import CROWDED_ROWS, Comparison
-from subcca._inference.evidence import MOST_COPIED_CELLS, Evidence
-from subcca._inference.flips import count_above_flips
-from subcca._inference.tracy_widom import noise_threshold
-from subcca._moments.count import AMPLE_ROWS
-from subcca._runtime.kernels import Array
-from subcca._spectral.eigen import top_singular
-from subcca._spectral.whitening import Whitening, whiten
-from subcca._views.layout import spans
+from subcca._base.kernels import Array
+from subcca._base.linalg import spans, top_singular
+from subcca._data.resampling import MOST_COPIED_CELLS, Resampler
+from subcca._data.residuals import squared_lengths
+from subcca._data.sign_flips import FEW_FLIPS, Flips, Null
+from subcca._inference.comparison import Comparison, Stage, stages_of
+from subcca._inference.null import noise_threshold, upper_quantile
+from subcca._spectral.whitening import Whitening
 
 _TALL_ROWS = 30_000
+# The largest singular value has skewness from 0.3 (Tracy-Widom) to 1 (one column on each side).
+_SKEWNESS = 0.8
+_COUNTING_OPERATIONS = 1e9
+_FIRST_FLIPS, _MOST_FLIPS = 8, 10_000
 
 
-def shared_rank(whitening: Whitening, evidence: Evidence, significance: float) -> int:
+def shared_rank(whitening: Whitening, resampler: Resampler, significance: float) -> int:
     """The most dimensions that one view shares with all the others together."""
-    sizes = whitening.blocks.sizes
+    sizes, stages = whitening.blocks.sizes, stages_of(whitening, resampler)
     order = sorted(whitening.blocks.strongest_first(), key=lambda i: -sizes[i])
-    tested = order if len(order) > 2 else order[:1]
-    rank = 0
+    tested, rank = order if len(order) > 2 else order[:1], 0
     for view in tested:
         if sizes[view] > rank:
-            test = _Test(whitening, evidence, view, [j for j in order if j != view])
-            rank = test.count(significance / len(tested), known=rank)
+            others = [j for j in order if j != view]
+            rank = _count(stages, view, others, significance / len(tested), known=rank)
     return rank
 
 
 def pairwise_ranks(
-    whitening: Whitening, evidence: Evidence, significance: float, at_least: int
+    whitening: Whitening, resampler: Resampler, significance: float, at_least: int
 ) -> Array:
     """The dimensions that each pair of views shares, as a symmetric matrix."""
-    order = whitening.blocks.strongest_first()
+    order, stages = whitening.blocks.strongest_first(), stages_of(whitening, resampler)
     ranks = np.zeros((len(order), len(order)), dtype=int)
     pairs = list(combinations(order, 2))
     for i, j in pairs:
-        test = _Test(whitening, evidence, i, [j])
-        ranks[i, j] = ranks[j, i] = test.count(significance / len(pairs), known=at_least)
+        ranks[i, j] = ranks[j, i] = _count(stages, i, [j], significance / len(pairs), at_least)
     return ranks
+
+
+def _count(stages: list[Stage], view: int, others: list[int], level: float, known: int) -> int:
+    """The number of shared dimensions, given that it is at least ``known``."""
+    first, *later = (_Test(*stage, view, others) for stage in stages)
+    rank, known = first.count(level, known), max(known, 1)
+    for test in later:
+        rank = min(rank, test.count(level, known)) if rank > known else rank
+    return rank
 
 
 class _Test(Comparison):
     """Tests the canonical correlations between one view and some others, strongest first."""
 
     def count(self, level: float, known: int) -> int:
-        """The number of shared dimensions, given that it is at least ``known``."""
-        ceiling = min(self.p, self.q, int(self.effective_n) - 2)
+        ceiling = min(self.p, self.q, int(self.moments.effective_n) - 2)
         if known >= ceiling:
             return known
-        if filled := self.evidence.filled:
-            whitening = whiten(filled.moments, self.whitening.shrinkage)
-            most = min(
-                _Test(whitening, filled, self.view, self.others).count(level, known), ceiling
-            )
-            known = max(known, 1)
-            if most <= known or not self.evidence.study.regroup:
-                return most
-            return min(most, self._count_unshrunk(level, known))
-        # Groups are the only real rows that moments have, and they suit plain CCA alone.
-        only_groups = self.evidence.views is None and self.evidence.has_groups
-        if self.needs_shrinkage(CROWDED_ROWS if only_groups else AMPLE_ROWS):
-            return count_above_flips(self.shrunk_flips(), known, ceiling, level, self.evidence.rng)
-        return self._count_unshrunk(level, known)
-
-    def _count_unshrunk(self, level: float, known: int) -> int:
-        evidence, joint = self.evidence, self.joint
-        cross = self.plain.matrix[self.own][:, self.rest] @ joint
+        if self.needs_shrinkage(self.resampler.shrinks_below):
+            return count_above_flips(self.ridge_flips(), known, ceiling, level, self.resampler.rng)
+        cross = self.R.matrix[self.span][:, self.rest] @ self.joint
         p, q = cross.shape
         gram = cross @ cross.T if p <= q else cross.T @ cross
         correlations = np.sqrt(np.linalg.eigvalsh(gram)[::-1].clip(0, 1))
         step = np.arange(len(correlations))
-        above = correlations > noise_threshold(self.effective_n - step, p - step, q - step, level)
-        ceiling = known + _leading(above[known:])
-        if ceiling == known:
-            return known
-        if evidence.views is not None and evidence.families is None:
-            left, _, right = top_singular(cross, ceiling)
-            known += _leading(self._beyond_doubt(left, joint @ right, level)[known:])
-            tall = known < ceiling and _TALL_ROWS <= self.n <= 16 * MOST_COPIED_CELLS / (p + q)
-            if tall and self._explained_by_tails(cross, joint, known, level):
-                return known
-        elif evidence.views is None and not (
-            evidence.has_groups and self.n >= CROWDED_ROWS * (p + q)
-        ):
-            evidence.assumed_gaussian = True
+        thresholds = noise_threshold(self.moments.effective_n - step, p - step, q - step, level)
+        ceiling = known + _leading((correlations > thresholds)[known:])
+        if ceiling == known or self.resampler.assume_gaussian(p + q):
             return ceiling
-        if ceiling == known:
+        known += _leading(self._beyond_doubt(cross, ceiling, level)[known:])
+        if ceiling == known or self._explained_by_tails(cross, known, level):
             return known
-        return count_above_flips(
-            self.plain_flips(centred=True), known, ceiling, level, evidence.rng
-        )
+        flips = self.unshrunk_flips(centred=True)
+        return count_above_flips(flips, known, ceiling, level, self.resampler.rng)
 
-    def _beyond_doubt(self, left: Array, right: Array, level: float) -> Array:
-        """Which components would pass on a few of the rows, even if they counted for far less.
+    def _beyond_doubt(self, cross: Array, count: int, level: float) -> Array:
+        """Which components would pass on a few of the rows, even if those counted for far less.
 
-        The rows are discounted by the scores' own cross-kurtosis, which is large exactly when a
-        few rows carry the correlation, and then by half again.
+        The rows are discounted by the scores' cross-kurtosis, which is large exactly when a few
+        rows carry the correlation, and then by half again.
         """
-        u, v = self._some_scores(left, right, max(4000, 40 * (self.p + self.q)))
+        left, _, right = top_singular(cross, count)
+        if not (scores := self._scores(left, right, max(4000, 40 * (self.p + self.q)))):
+            return np.zeros(count, bool)
         # Scores have variance 1 overall. Less means that the rows that carry them were skipped.
+        u, v = scores
         variances = np.maximum(_means(u, u), 1) * np.maximum(_means(v, v), 1)
-        correlations = (_means(u, v) / np.sqrt(variances)).clip(-1, 1)
-        products = u * v
+        correlations, products = (_means(u, v) / np.sqrt(variances)).clip(-1, 1), u * v
         kurtosis = np.maximum(_means(products, products) / variances / (1 + 2 * correlations**2), 1)
-        worth = len(u) * self.effective_n / self.n / (2 * kurtosis)
-        return correlations > noise_threshold(worth, self.p, self.q, level / 10)
+        effective_n = len(u) * self.moments.effective_n / self.moments.n / (2 * kurtosis)
+        return correlations > noise_threshold(effective_n, self.p, self.q, level / 10)
 
-    def _explained_by_tails(self, cross: Array, joint: Array, known: int, level: float) -> bool:
-        """Whether the next component fails once the rows count for their cross-kurtosis less.
+    def _explained_by_tails(self, cross: Array, known: int, level: float) -> bool:
+        """Whether the next component fails once the rows are discounted by their cross-kurtosis.
 
         This spares tall, heavy-tailed data a second pass. It errs low, towards resampling.
         """
+        if not _TALL_ROWS <= (n := self.moments.n) <= 16 * MOST_COPIED_CELLS / sum(cross.shape):
+            return False
         left, correlations, right = np.linalg.svd(cross)
-        u, v = self._some_scores(left[:, known:], joint @ right[known:].T, self.n // 16)
-        sizes = np.einsum("ij,ij->i", u, u) * np.einsum("ij,ij->i", v, v)
-        p, q = u.shape[1], v.shape[1]
+        if not (scores := self._scores(left[:, known:], right[known:].T, n // 16)):
+            return False
+        sizes, (p, q) = squared_lengths(*scores).prod(axis=1), (x.shape[1] for x in scores)
         kurtosis = np.median([sizes[part::3].mean() for part in range(3)]) / (p * q)
-        return bool(correlations[known] < noise_threshold(self.n / max(kurtosis, 1), p, q, level))
+        return bool(correlations[known] < noise_threshold(n / max(kurtosis, 1), p, q, level))
 
-    def _some_scores(self, left: Array, right: Array, count: int) -> tuple[Array, Array]:
-        """The scores of these directions in the view and in the others, on some of the rows."""
-        places = spans(self.plain.sizes[j] for j in self.others)
+    def _scores(self, left: Array, right: Array, count: int) -> tuple[Array, Array] | None:
+        """The scores of singular vectors in the view and in the others, on some of the rows."""
+        right, places = self.joint @ right, spans(self.R.sizes[j] for j in self.others)
         directions = {self.view: left} | {j: right[span] for j, span in zip(self.others, places)}
-        own, *others = self.evidence.some_scores(directions, count)
-        return own, reduce(np.add, others)
+        scores = self.resampler.row_scores(directions, count)
+        return (scores[0], reduce(np.add, scores[1:])) if scores else None
 
 
 def _means(a: Array, b: Array) -> Array:
@@ -138,3 +126,53 @@ def _means(a: Array, b: Array) -> Array:
 def _leading(passed: Array) -> int:
     """How many tests pass before the first that fails."""
     return int(np.logical_and.accumulate(passed).sum())
+
+
+def count_above_flips(
+    flips: Flips, known: int, ceiling: int, level: float, rng: np.random.Generator
+) -> int:
+    """Test the components after the first ``known`` in turn, each with the earlier ones removed.
+
+    Removing components only lowers the null, so one set of flips can pass several at once.
+    """
+    rank = fresh = known
+    while rank < ceiling:
+        if fresh:
+            left, _, right = np.linalg.svd(flips.observed())
+            flips.remove(left, right.T, fresh)
+        values = np.linalg.svd(flips.observed(), compute_uv=False)
+        fresh = len(values)
+        for null in flips.nulls():
+            if fresh:
+                threshold = _threshold(null, flips.cost, values[0], level, rng)
+                fresh = min(fresh, int(np.sum(values > threshold)))
+        if not fresh:
+            break
+        rank += fresh
+    return min(rank, ceiling)
+
+
+def _threshold(
+    null: Null, cost: int, observed: float, level: float, rng: np.random.Generator
+) -> float:
+    """What noise exceeds with chance ``level``, from only as many draws as the call needs.
+
+    A gamma tail fitted to the draws settles clear calls early. A close one is settled by the
+    observed value's rank among ``3 / level`` draws, or by that tail if those cost too much.
+    """
+    quantile, most = upper_quantile(level, _SKEWNESS), math.ceil(3 / level)
+    counting = most <= _MOST_FLIPS and most * cost <= _COUNTING_OPERATIONS
+    most = most if counting else FEW_FLIPS
+    draws = null(min(_FIRST_FLIPS, most), rng)
+    while True:
+        draws = np.sort(draws * (1 + 1e-9))  # a tie counts against the component
+        mean, deviation = draws.mean(), draws.std(ddof=1)
+        error = np.sqrt((1 + 0.75 * quantile**2) / len(draws))  # of the quantile, in deviations
+        if draws[-3] >= observed or (counting and len(draws) >= most):
+            return float(draws[-3])
+        margin = 1 if len(draws) >= most else 6
+        tail = float(max(mean + deviation * (quantile + margin * error), draws[-1]))
+        hopeless = not counting and observed < mean + deviation * (quantile - 1.5 * error)
+        if observed > tail or hopeless or len(draws) >= most:
+            return tail
+        draws = np.append(draws, null(min(len(draws), most - len(draws)), rng))

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from subcca._inference.evidence import Evidence
-from subcca._inference.joint import intersections
+from subcca._base.kernels import Array
+from subcca._data.resampling import Resampler
+from subcca._inference.joint_rank import intersections
 from subcca._inference.ranks import pairwise_ranks
 from subcca._moments.factor import Factor
-from subcca._runtime.kernels import Array
 from subcca._spectral.components import unit_scores
 from subcca._spectral.whitening import Whitening
 
@@ -26,12 +26,12 @@ class Part(NamedTuple):
 
 
 def shared_parts(
-    whitening: Whitening, evidence: Evidence, significance: float, max_angle: float
+    whitening: Whitening, resampler: Resampler, significance: float, max_angle: float
 ) -> list[Part]:
     """From the most widely shared to the private. The joint and private parts are always there."""
     m, parts = len(whitening.shrinkage), []
-    pair_ranks = pairwise_ranks(whitening, evidence, significance, at_least=0)
-    for i, whole in enumerate(intersections(whitening, evidence, pair_ranks)):
+    pair_ranks = pairwise_ranks(whitening, resampler, significance, at_least=0)
+    for i, whole in enumerate(intersections(whitening, resampler, pair_ranks)):
         others, factor = [j for j in range(m) if j != i], whitening.moments.factors[i]
         taken, counts = np.zeros((factor.rank, 0)), dict[tuple[int, ...], int]()
         for size in range(m - 1, 0, -1):

@@ -5,12 +5,12 @@ from itertools import starmap
 import numpy as np
 
 from subcca import bounds
-from subcca._inference.certificate import NOTHING_FOUND, Bound, largest_angles
-from subcca._inference.targets import FilterTarget, Target
+from subcca._base.kernels import Array
+from subcca._base.linalg import largest_angles
+from subcca._inference.certificate import NOTHING_FOUND, Bound
 from subcca._moments.moments import Moments
-from subcca._runtime.kernels import Array
-from subcca._spectral.projectors import averaged_projector, pairwise_bases
-from subcca._spectral.whitening import plain
+from subcca._spectral.criteria import averaged_projector, pairwise_bases
+from subcca._spectral.whitening import unshrunk_blocks
 from subcca.bounds._gaussian import distortion
 
 _TOO_FEW = "the proven bound needs many more rows; the default method is far sharper"
@@ -19,13 +19,18 @@ _INEXACT = "the proven bound needs an exact intersection, and these rows rule on
 
 
 def proven_bounds(
-    target: Target, fitted: list[Array], moments: Moments, level: float
+    pairwise_ranks: Array | None, fitted: list[Array], moments: Moments, level: float
 ) -> list[Bound]:
     """Bound the paper's own estimator on these rows, and add the fitted subspace's angle to it."""
-    blocks, n, sizes, m = plain(moments), int(moments.effective_n), moments.ranks, len(fitted)
+    blocks, n, sizes, m = (
+        unshrunk_blocks(moments),
+        int(moments.effective_n),
+        moments.ranks,
+        len(fitted),
+    )
     ranks = np.full((2, 2), min(fitted[0].shape[1], *sizes))
-    if m > 2 and isinstance(target, FilterTarget):
-        ranks = target.pair_ranks
+    if m > 2 and pairwise_ranks is not None:
+        ranks = pairwise_ranks
     bases, delta = pairwise_bases(blocks, ranks), 1 - level
     noise, eta = bounds.gaussian_concentration(n, sizes, delta), distortion(n, sizes, delta)
 

@@ -6,14 +6,15 @@ from itertools import combinations
 
 import numpy as np
 
+from subcca._base.checks import require_memory
+from subcca._base.kernels import Array
+from subcca._base.linalg import reciprocal, spans
+from subcca._base.threads import in_threads
+from subcca._input.blocks import Block
+from subcca._input.layout import Layout
 from subcca._moments import factor
 from subcca._moments.factor import Factor
-from subcca._moments.scatter import Reader, anchor
-from subcca._runtime.kernels import Array
-from subcca._runtime.memory import require_memory
-from subcca._runtime.threads import in_threads
-from subcca._views.blocks import Block
-from subcca._views.layout import Layout, spans
+from subcca._moments.gram import Reader, anchor
 
 
 class NotFinite(ArithmeticError):
@@ -123,7 +124,7 @@ class _View:
             raise NotFinite(self.number, int(np.argmin(np.isfinite(variance))))
         self.mean = self.shift + mean / self.gain + self.offset
         self.scale = factor.spread(variance, self.gain, self.mean)
-        return factor.reciprocal(self.scale) / self.gain
+        return reciprocal(self.scale) / self.gain
 
     def _rounding(self) -> Array:
         return factor.rounding(self.scale, self.mean, self.epsilon)

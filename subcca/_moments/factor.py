@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from subcca._runtime.kernels import Array, kernel
-from subcca._views.container import Views
+from subcca._base.kernels import Array, kernel
+from subcca._base.linalg import EPSILON, cholesky, reciprocal
+from subcca._input.views import Views
 
-EPSILON = float(np.finfo(np.float64).eps)
 _SINGLE_EPSILON = float(np.finfo(np.float32).eps)
 # A covariance loses about eps times its condition number. Past this, go back to the rows.
 WORST_CONDITION = 1e7
@@ -56,16 +56,6 @@ class Factor:
 
 
 @kernel
-def reciprocal(scale: Array) -> Array:
-    """One over each scale, and 0 for a scale of 0."""
-    result = np.zeros(len(scale))
-    for j in range(len(scale)):
-        if scale[j] > 0:
-            result[j] = 1 / scale[j]
-    return result
-
-
-@kernel
 def _per_unit(standardized: Array, scale: Array) -> Array:
     result, inverse = np.empty(standardized.shape), reciprocal(scale)
     for j in range(len(result)):
@@ -103,14 +93,6 @@ def rounding(scale: Array, mean: Array, epsilon: float) -> Array:
 def exceeds_rounding(spreads: Array, directions: Array, noise: Array) -> Array:
     """Which unit combinations of standardized columns vary by more than their rounding."""
     return spreads > np.maximum(np.sqrt(noise**2 @ directions**2), _NO_SPREAD)
-
-
-def cholesky(matrix: Array) -> tuple[Array, Array] | None:
-    """An upper-triangular ``root`` with ``root.T @ root = matrix``, and its inverse."""
-    if not len(matrix):
-        return matrix, matrix
-    root, failed = lapack.dpotrf(matrix)
-    return None if failed else (root, lapack.dtrtri(root)[0])
 
 
 def factor_directly(

@@ -1,17 +1,17 @@
-"""What a pool must lose before it is written to a file, so that no row can be worked out."""
+"""What a accumulator must lose before it is written to a file, so that no row can be worked out."""
 
 import hashlib
 from dataclasses import replace
 
 import numpy as np
 
-from subcca._moments.census import ENOUGH, Census, lone_references
-from subcca._moments.confounding import column_name
-from subcca._moments.lack_of_fit import common_values
-from subcca._moments.pool import Pool
-from subcca._moments.tally import Tally
-from subcca._runtime.kernels import Array
-from subcca._views.layout import Layout, spans
+from subcca._base.kernels import Array
+from subcca._base.linalg import spans
+from subcca._input.layout import Layout
+from subcca._moments.accumulator import Accumulator
+from subcca._moments.confounds import column_name, common_values
+from subcca._moments.sums import FoldSums
+from subcca._moments.value_counts import ENOUGH, ValueCounts, rare_references
 
 # Two rows are known from their sums, three from one cell more, and four from two.
 _FEWEST_ROWS = 5
@@ -30,67 +30,80 @@ def refusal(cause: str, remedy: str) -> ValueError:
     )
 
 
-def lone_column(layout: Layout, column: int) -> str:
+def near_constant_cause(layout: Layout, column: int) -> str:
     """The cause of a refusal. ``column`` counts through all views."""
     view, span = next((i, s) for i, s in enumerate(spans(layout.widths)) if column < s.stop)
     where = layout.column(view, column - span.start)
     return f"Only one subject or two differ from the rest in {where}"
 
 
-def require_crowd(n: int, worth: float) -> None:
+def require_crowd(n: int, effective_n: float) -> None:
     """Refuse a handful of rows, and a handful that outweigh the others."""
-    if worth < _FEWEST_ROWS - 1e-9:
+    if effective_n < _FEWEST_ROWS - 1e-9:
         raise refusal(
-            f"The {n:,} row(s) are worth {worth:.3g} of equal weight, and not {_FEWEST_ROWS}",
+            f"The {n:,} row(s) are worth {effective_n:.3g} of equal weight, and not {_FEWEST_ROWS}",
             "Add rows or even out any weights",
         )
 
 
-def for_sharing(pool: Pool) -> Pool:
-    """In a frame that depends on the totals alone, and with groups that hide their rows."""
-    pool = pool.tallied()
-    require_crowd(pool.count.n, pool.count.worth)
-    pool = _without_rare_values(pool)
-    _refuse_lone_columns(pool)
-    assert pool.tally is not None
-    tally = Tally.pooled([pool.tally])
-    if tally.undealt.lone.any() or tally.dealt.lone.any():  # the two are kept apart
-        return replace(pool, tally=tally.ungrouped())
-    products = _coarsened(tally.products, (pool.width + 2) * pool.count.heaviest)
+def for_sharing(accumulator: Accumulator) -> Accumulator:
+    """In a basis that depends on the totals alone, and with groups that hide their rows."""
+    accumulator = accumulator.flush()
+    require_crowd(accumulator.totals.n, accumulator.totals.effective_n)
+    accumulator = _without_rare_values(accumulator)
+    _refuse_lone_columns(accumulator)
+    assert accumulator.sums is not None
+    sums = FoldSums.merge([accumulator.sums])
+    if sums.unassigned.lone.any() or sums.assigned.lone.any():  # the two are kept apart
+        return replace(accumulator, sums=sums.without_folds())
+    products = _coarsened(sums.products, (accumulator.width + 2) * accumulator.totals.heaviest)
     if len(products) == 1:
-        return replace(pool, tally=tally.ungrouped())
-    products = np.array([products[0], *_without_pairs(products[1:], tally)])
+        return replace(accumulator, sums=sums.without_folds())
+    products = np.array([products[0], *_without_pairs(products[1:], sums)])
     if len(products) > 2:
         products[1:] = _mixed(products[1:])
     if not products[0, -1, -1]:
-        tally = replace(tally, undealt=Census.empty(pool.width), dealt=tally.census)
-    return replace(pool, tally=replace(tally, products=products, room=None))
+        sums = replace(
+            sums, unassigned=ValueCounts.empty(accumulator.width), assigned=sums.value_counts
+        )
+    return replace(accumulator, sums=replace(sums, products=products, max_squares=None))
 
 
-def _without_rare_values(pool: Pool) -> Pool:
+def _without_rare_values(accumulator: Accumulator) -> Accumulator:
     """A whole-number confound's rare values need no sums of their own, unless they have effects."""
-    if not (design := pool.design):
-        return pool
-    levels, codes = design.encoding.levels, common_values(design, ENOUGH)
-    if any(codes[j] != levels[j] for j in design.encoding.curved):
-        chosen = pool.with_chosen_encoding().design or design
+    if not (confounds := accumulator.confounds):
+        return accumulator
+    levels, codes = confounds.encoding.levels, common_values(confounds, ENOUGH)
+    if any(codes[j] != levels[j] for j in confounds.encoding.curved):
+        chosen = accumulator.with_chosen_encoding().confounds or confounds
         codes |= {j: chosen.encoding.levels[j] or [] for j in chosen.encoding.curved}
     kept = {j: own for j, own in codes.items() if len(own) > 1 or own == levels[j]}
-    return pool.encoded_as(design.encoding.with_codes(kept))
+    return accumulator.encoded_as(confounds.encoding.with_codes(kept))
 
 
-def _refuse_lone_columns(pool: Pool) -> None:
-    assert pool.tally is not None
-    layout, count, spread = pool.schema.layout, pool.count, pool.tally.spread()
+def _refuse_lone_columns(accumulator: Accumulator) -> None:
+    assert accumulator.sums is not None
+    layout, totals, spread = (
+        accumulator.schema.layout,
+        accumulator.totals,
+        accumulator.sums.spread(),
+    )
     width, most = sum(layout.widths), ENOUGH - 1
-    if (lone := pool.tally.census.lone[:width]).any():
-        raise refusal(lone_column(layout, int(lone.argmax())), "Drop that column")
-    subjects = (spread.frame.shift + spread.frame.in_columns(spread.mean)).clip(0, 1) * count.worth
-    if (lone := lone_references(spread, subjects, count.worth, most)[:width]).any():
-        cause = f"{lone_column(layout, int(lone.argmax()))} added to the indicators after it"
+    if (lone := accumulator.sums.value_counts.lone[:width]).any():
+        raise refusal(near_constant_cause(layout, int(lone.argmax())), "Drop that column")
+    subjects = (spread.basis.shift + spread.basis.in_columns(spread.mean)).clip(
+        0, 1
+    ) * totals.effective_n
+    if (lone := rare_references(spread, subjects, totals.effective_n, most)[:width]).any():
+        cause = (
+            f"{near_constant_cause(layout, int(lone.argmax()))} added to the indicators after it"
+        )
         raise refusal(cause, "Merge their left-out level with another")
-    if pool.design and (lone := pool.design.lone(pool.tally, count.n, most)).any():
-        where = column_name(pool.design.encoding, int(lone.argmax()))
+    if (
+        accumulator.confounds
+        and (lone := accumulator.confounds.lone(accumulator.sums, totals.n, most)).any()
+    ):
+        where = column_name(accumulator.confounds.encoding, int(lone.argmax()))
         raise refusal(
             f"Only one subject or two have some level of the confounds, in {where}",
             "Merge it with another",
@@ -98,30 +111,30 @@ def _refuse_lone_columns(pool: Pool) -> None:
 
 
 def _coarsened(products: Array, least: float) -> Array:
-    """Pool the lightest groups until each has this weight: smaller ones show their rows' span."""
-    rest, dealt = products[0], [group for group in products[1:] if group[-1, -1]]
-    if dealt and 0 < rest[-1, -1] < least:
-        rest, dealt[0] = 0 * rest, dealt[0] + rest
-    while dealt and min(group[-1, -1] for group in dealt) < least:
-        dealt.sort(key=lambda group: -group[-1, -1])
-        if len(dealt) > 1:
-            dealt.append(dealt.pop() + dealt.pop())
+    """Merge the lightest folds until each has this weight: smaller ones show their rows' span."""
+    rest, assigned = products[0], [group for group in products[1:] if group[-1, -1]]
+    if assigned and 0 < rest[-1, -1] < least:
+        rest, assigned[0] = 0 * rest, assigned[0] + rest
+    while assigned and min(group[-1, -1] for group in assigned) < least:
+        assigned.sort(key=lambda group: -group[-1, -1])
+        if len(assigned) > 1:
+            assigned.append(assigned.pop() + assigned.pop())
         else:
-            rest = rest + dealt.pop()
-    return np.array([rest, *dealt])
+            rest = rest + assigned.pop()
+    return np.array([rest, *assigned])
 
 
-def _without_pairs(groups: Array, tally: Tally) -> list[Array]:
-    """Pool any two groups that alone vary in some column.
+def _without_pairs(groups: Array, sums: FoldSums) -> list[Array]:
+    """Merge any two folds that alone vary in some column.
 
     The total and the scatter of two things give both, however they are mixed, and one of these may
     have a single subject who differs.
     """
-    total = tally.spread()
+    total = sums.spread()
     least = 1e-9 * total.weight * total.deviations**2
 
     def varying(group: Array) -> Array:
-        spread = Tally.spread_of(tally.frame, group)
+        spread = FoldSums.spread_of(sums.basis, group)
         return np.asarray(spread.weight * spread.deviations**2 > least)
 
     found, marks = list(groups), [varying(group) for group in groups]

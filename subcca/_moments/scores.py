@@ -1,19 +1,144 @@
-"""What several views' scores give together: a consensus, and their correlations."""
+"""Rows through given weights, and what several views' scores give together."""
 
-from collections.abc import Sequence
-from itertools import combinations
+import math
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
 
-from subcca._moments.factor import reciprocal, spread
-from subcca._moments.projection import side_by_side
-from subcca._moments.scatter import Reader
-from subcca._runtime.kernels import Array
-from subcca._views.blocks import is_tensor
-from subcca._views.cases import carry_weight
+from subcca._base.kernels import Array, kernel
+from subcca._base.linalg import reciprocal, spans
+from subcca._input.blocks import Block, adjoined, is_tensor
+from subcca._input.missing import refuse_missing
+from subcca._input.rows import carry_weight
+from subcca._input.views import Views
+from subcca._moments.factor import spread
+from subcca._moments.gram import Reader, in_parts
 
-_FEW_SCORES, _FEWEST_ROWS = 128, 3
+# For so few scores, BLAS would spend longer packing the rows than multiplying them.
+_FEW_SCORES = 8
+_CACHED_CELLS, _FEWEST_ROWS, _TILE = 2**18, 4096, 512
+_MOST_QUICK_SCORES, FEWEST_ROWS = 128, 3
+
+
+def project(
+    views: Views,
+    means: Sequence[Array],
+    weights: Sequence[Array],
+    nan_ok: bool = False,
+    together: bool = False,
+) -> list[Any]:
+    """``(X_i - means[i]) @ weights[i]``; None for an absent view, and NaN for a blank row.
+
+    Scores that are ``together`` are parts of one table.
+    """
+    present = [i for i, block in enumerate(views.blocks) if block is not None]
+    found, total = scores_of([(views.blocks[i], means[i], weights[i]) for i in present], together)
+    if not math.isfinite(total):
+        refuse_missing(views, nan_ok)
+    scores = dict(zip(present, found))
+    return [scores.get(i) for i in range(len(means))]
+
+
+def scores_of(
+    parts: Sequence[tuple[Block, Array, Array]], together: bool = False
+) -> tuple[list[Array], float]:
+    """Of each block, mean and matrix; and a sum that is finite only if the blocks are."""
+    n, widths = parts[0][0].shape[0], [matrix.shape[1] for _, _, matrix in parts]
+    if together:
+        table = np.empty((n, sum(widths)))
+        scores = [table[:, span] for span in spans(widths)]
+    else:
+        scores = [np.empty((n, width)) for width in widths]
+    quick, cells, total = [], 1, 0.0 if all(widths) else math.nan
+    for (block, mean, matrix), out in zip(parts, scores):
+        if out.shape[1] <= _FEW_SCORES and (lines := _lines(block)):
+            quick.append(partial(lines[0], *lines[1:], mean, np.ascontiguousarray(matrix.T), out))
+            cells += len(mean)
+            continue
+        with np.errstate(invalid="ignore", over="ignore"):
+            total += Reader([block], [mean], [np.ones(len(mean))], [matrix]).table(out).sum()
+    size = max(_CACHED_CELLS // cells, _FEWEST_ROWS)
+
+    def fill(rows: range) -> float:
+        ends = [*range(rows.start, rows.stop, size), rows.stop]
+        return sum(work(start, stop) for start, stop in pairwise(ends) for work in quick)
+
+    return scores, total + sum(in_parts(fill, n, cells, 0))
+
+
+def side_by_side(scores: list[Any]) -> Any:
+    """One array or, of tensors, one tensor. Scores that are together already are not copied."""
+    if is_tensor(scores[0]):
+        return sys.modules["torch"].hstack(scores)
+    whole, *others = adjoined(scores)
+    return whole if whole.flags.c_contiguous and not others else np.concatenate(scores, axis=1)
+
+
+def _lines(block: Block) -> tuple[Callable, Array, int] | None:
+    """A kernel, the cells that the block lies among, and the step from one line to the next.
+
+    Only so does numba see that the rows, or columns, of part of a table are contiguous.
+    """
+    if type(block) is not np.ndarray or not block.size:
+        return None
+    for work, lines in ((_by_rows, block), (_by_columns, block.T)):
+        if lines.flags.c_contiguous:
+            return work, lines.reshape(-1), lines.shape[1]
+        step, spare = divmod(lines.strides[0], lines.itemsize)
+        if lines.strides[1] == lines.itemsize and step > 0 and not spare:
+            length = (len(lines) - 1) * step + lines.shape[1]
+            return work, np.lib.stride_tricks.as_strided(lines, (length,), lines.strides[1:]), step
+    return None
+
+
+@kernel
+def _by_rows(
+    cells: Array, step: int, mean: Array, weights: Array, out: Array, start: int, stop: int
+) -> float:
+    """Four scores at a time. A last one that is not there repeats the one before."""
+    last, total = len(weights) - 1, 0.0
+    for a in range(0, last + 1, 4):
+        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+        wa, wb, wc, wd = weights[a], weights[b], weights[c], weights[d]
+        for i in range(np.uint64(start), np.uint64(stop)):
+            first = i * np.uint64(step)
+            sa = sb = sc = sd = 0.0
+            for j in range(np.uint64(len(mean))):
+                cell = cells[first + j] - mean[j]
+                sa += cell * wa[j]
+                sb += cell * wb[j]
+                sc += cell * wc[j]
+                sd += cell * wd[j]
+            out[i, d], out[i, c], out[i, b], out[i, a] = sd, sc, sb, sa
+            total += sa
+    return total
+
+
+@kernel
+def _by_columns(
+    cells: Array, step: int, mean: Array, weights: Array, out: Array, start: int, stop: int
+) -> float:
+    sums, centred, total = np.empty((len(weights), _TILE)), np.empty(_TILE), 0.0
+    for top in range(start, stop, _TILE):
+        first, count = np.uint64(top), np.uint64(min(_TILE, stop - top))
+        sums.fill(0.0)
+        for j in range(len(mean)):
+            column, centre = cells[j * step + top :], mean[j]
+            for i in range(count):
+                centred[i] = column[i] - centre
+            for a in range(len(weights)):
+                weight = weights[a, j]
+                for i in range(count):
+                    sums[a, i] += centred[i] * weight
+        for a in range(len(weights)):
+            for i in range(count):
+                out[first + i, a] = sums[a, i]
+                total += sums[a, i]
+    return total
 
 
 def consensus(scores: Sequence[Array | None], pair_correlations: Array) -> Array:
@@ -41,7 +166,7 @@ def correlations(
     m, k = len(scores), min(values.shape[1] for values in scores)
     if not k:
         return np.zeros((m, m, 0))
-    if weights is None and centre and m * k <= _FEW_SCORES and len(scores[0]) >= _FEWEST_ROWS:
+    if weights is None and centre and m * k <= _MOST_QUICK_SCORES and len(scores[0]) >= FEWEST_ROWS:
         table = side_by_side([values[:, :k] for values in scores])
         mean, covariance = Reader([table], [table[0]], [np.ones(m * k)]).mean_and_covariance()
         # Holes, extreme sizes and a first row far from the rest need the careful way.
@@ -72,9 +197,9 @@ def correlations(
 
 
 def require_rows_to_correlate(n: int) -> None:
-    if n < _FEWEST_ROWS:
+    if n < FEWEST_ROWS:
         raise ValueError(
-            f"A correlation needs at least {_FEWEST_ROWS} rows, as that of two is always 1 or -1, "
+            f"A correlation needs at least {FEWEST_ROWS} rows, as that of two is always 1 or -1, "
             f"and X has {n} with a weight and numbers in both of two views. Use larger folds, or "
             "correlate all folds' scores together: cross_val_predict gives them, for a subclass "
             "whose predict returns self.transform(X)."

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from subcca._base.kernels import Array
 from subcca._planning.limit import limit
 from subcca._planning.search import fewest_rows
-from subcca._runtime.kernels import Array
 
 _MOST_DRAWS, _FEWEST_DRAWS, _DRAW_CELLS = 20_000, 200, 500_000
 # Standard errors at which a source's strength in the sample is tabulated.

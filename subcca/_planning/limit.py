@@ -1,4 +1,4 @@
-"""What GCCA makes of one source when rows and columns grow in proportion (docs/resampling.md).
+"""What GCCA makes of one source when rows and columns grow in proportion (docs/inference.md).
 
 ``correlations`` are (..., m, m): those of the views' true scores. ``shares`` are each view's noise
 dimensions over the rows. With two views this is ``bounds.limiting_angle``.
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from subcca._runtime.kernels import Array
+from subcca._base.kernels import Array
 
 _STEPS = 60
 

@@ -6,20 +6,26 @@ from itertools import permutations
 
 import numpy as np
 
-from subcca._inference.evidence import Evidence
-from subcca._inference.influence import Influence
-from subcca._inference.linearized import Linearized, two_sided
-from subcca._inference.outliers import carrying_row
+from subcca._base.kernels import Array
+from subcca._base.text import percent, table
+from subcca._data.prepare import Data
+from subcca._data.resampling import Resampler
+from subcca._inference.bootstrap import (
+    Estimand,
+    Influence,
+    Linearization,
+    LinearizedBootstrap,
+    dominant_row,
+    two_sided,
+    why_unidentified,
+)
 from subcca._inference.ranks import pairwise_ranks, shared_rank
-from subcca._inference.tables import percent, table
-from subcca._inference.targets import FilterTarget, Target, obstacle
 from subcca._planning.angles import typical_tangent
 from subcca._planning.limit import deflated
 from subcca._planning.plan import Goal
-from subcca._runtime.kernels import Array
 from subcca._spectral.components import mean_over_pairs, score_covariances, unit_columns
-from subcca._spectral.response import inside
-from subcca._spectral.whitening import Blocks, whiten
+from subcca._spectral.derivatives import inside
+from subcca._spectral.whitening import BlockMatrix, whiten
 
 _RANGE, _SIGNIFICANCE, _DRAWS = 0.95, 0.01, 1000
 
@@ -74,37 +80,32 @@ class Plan:
         )
 
 
-def no_plan(target: Target, goal: Goal, reason: str) -> Plan:
-    k = min(target.ranks) if isinstance(target, FilterTarget) else target.k
+def no_plan(k: int, goal: Goal, reason: str) -> Plan:
     reason = f"The pilot supports no plan: {reason}."
     return Plan(math.inf, math.inf, math.inf, np.full(k, np.nan), reason, None, goal)
 
 
-def plan_from_pilot(target: Target, evidence: Evidence, goal: Goal) -> Plan:
-    moments, filtered = evidence.moments, isinstance(target, FilterTarget)
-    if reason := obstacle(target, evidence):
-        return no_plan(target, goal, reason)
+def plan_from_pilot(estimand: Estimand, k: int, data: Data, goal: Goal) -> Plan:
+    """Plan for the ``k`` components that all views have."""
+    moments, resampler, filtered = data.moments, data.resampler, estimand.pairwise_ranks is not None
+    if reason := why_unidentified(estimand, data):
+        return no_plan(k, goal, reason)
     whitening, widths = whiten(moments, [0.0] * len(moments.ranks)), np.array(moments.ranks)
-    reference = target.reference(moments)
-    k, m = min(own.shape[1] for own in reference.directions), len(widths)
+    linearization, m = estimand.linearize(moments), len(widths)
     if filtered:
-        found = pairwise_ranks(whitening, evidence, _SIGNIFICANCE, 0)[np.triu_indices(m, 1)].min()
+        found = pairwise_ranks(whitening, resampler, _SIGNIFICANCE, 0)[np.triu_indices(m, 1)].min()
     else:
-        found = shared_rank(whitening, evidence, _SIGNIFICANCE)
-    if not target.found or not 0 < k <= found:
-        return no_plan(target, goal, "its weakest component cannot be told from noise")
+        found = shared_rank(whitening, resampler, _SIGNIFICANCE)
+    if not estimand.is_significant or not 0 < k <= found:
+        return no_plan(k, goal, "its weakest component cannot be told from noise")
     if k > widths.min():
-        return no_plan(target, goal, "a view has fewer dimensions than there are components")
-    if reason := carrying_row(evidence, reference.directions):
-        return no_plan(target, goal, reason)
-    units = [unit_columns(own[:, :k].copy()) for own in reference.directions]
-    scores = [np.hstack(pair) for pair in zip(units, reference.following)]
+        return no_plan(k, goal, "a view has fewer dimensions than there are components")
+    if reason := dominant_row(resampler, linearization.directions):
+        return no_plan(k, goal, reason)
+    units = [unit_columns(own[:, :k].copy()) for own in linearization.directions]
+    scores = [np.hstack(pair) for pair in zip(units, linearization.following)]
     seen = np.abs(score_covariances(whitening.blocks, scores)).T
-    effect = (
-        _design_effect(evidence, whitening.blocks, units)
-        if evidence.is_from_rows or evidence.has_groups
-        else None
-    )
+    effect = _design_effect(resampler, whitening.blocks, units) if resampler.can_bootstrap else None
     rows = max(moments.effective_n / (effect or 1), widths.max() + 4)
     cost = (effect or 1) * moments.n / moments.effective_n  # of one plain Gaussian row
 
@@ -119,7 +120,8 @@ def plan_from_pilot(target: Target, evidence: Evidence, goal: Goal) -> Plan:
     scenarios = [scenario(luck * two_sided(_RANGE)) for luck in (0, 1, -1)]
     # Further components, which the scenarios leave out, show in how soft the pilot's own fit is.
     excess = max(
-        _typical_tangent(target, evidence) / typical_tangent(widths, scenarios[0], k, rows), 1
+        _typical_tangent(linearization, resampler) / typical_tangent(widths, scenarios[0], k, rows),
+        1,
     )
     needs = (goal.rows(widths, x, k, filtered, excess) * cost for x in scenarios)
     n, low, high = (x if math.isinf(x) else math.ceil(x) for x in needs)
@@ -131,11 +133,11 @@ def plan_from_pilot(target: Target, evidence: Evidence, goal: Goal) -> Plan:
     return Plan(n, min(low, n), max(high, n), means, reason, effect and cost, goal)
 
 
-def _typical_tangent(target: Target, evidence: Evidence) -> float:
+def _typical_tangent(linearization: Linearization, resampler: Resampler) -> float:
     """The median squared tangent of the pilot's largest angle, to first order for Gaussian rows."""
-    fit = Linearized(target, evidence, _RANGE, gaussian=True)
+    fit = LinearizedBootstrap(linearization, resampler, _RANGE, gaussian=True)
     bases, turns = fit.span_turns()
-    multipliers = evidence.rng.standard_normal((_DRAWS, len(turns[0]))) @ fit.damping(turns)
+    multipliers = resampler.rng.standard_normal((_DRAWS, len(turns[0]))) @ fit.damping(turns)
     draws = [
         stretch * np.linalg.norm((multipliers @ own).reshape(_DRAWS, *basis.shape), 2, (1, 2))
         for basis, own, stretch in zip(bases, turns, fit.influence.stretch)
@@ -143,11 +145,11 @@ def _typical_tangent(target: Target, evidence: Evidence) -> float:
     return float(np.median(np.max(draws, axis=0)) ** 2)
 
 
-def _design_effect(evidence: Evidence, blocks: Blocks, units: list[Array]) -> float:
+def _design_effect(resampler: Resampler, blocks: BlockMatrix, units: list[Array]) -> float:
     """The variance of the pull on each view's weights, over that for Gaussian rows."""
     correlations, variances = score_covariances(blocks, units), []
     for gaussian in (False, True):
-        influence, total = Influence(evidence, units, gaussian), 1e-18
+        influence, total = Influence(resampler, units, gaussian), 1e-18
         change = [influence(i, unit) for i, unit in enumerate(units)]
         for i, j in permutations(range(len(units)), 2):
             pull = (change[j] - change[i] * correlations[i, j])[blocks.spans[i]]

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from subcca._base.checks import integer, number, spectrum, whole
+from subcca._base.kernels import Array
 from subcca._planning.angles import rows_for_angle
 from subcca._planning.power import rows_for_power
 from subcca._planning.search import MOST_ROWS
-from subcca._runtime.arguments import integer, number, spectrum, whole
-from subcca._runtime.kernels import Array
 
 
 @dataclass(frozen=True)

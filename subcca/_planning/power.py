@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, special
 
+from subcca._base.kernels import Array, kernel
 from subcca._planning.search import fewest_rows
-from subcca._runtime.kernels import Array, kernel
 
 _DRAWS = 4000
 _LEVELS = (np.arange(_DRAWS) + 0.5) / _DRAWS

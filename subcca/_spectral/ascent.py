@@ -6,8 +6,8 @@ each step is ``W_i = polar(sum_j R_ij W_j Q_ij')``. Only ``Q_ij`` differs.
 
 import numpy as np
 
-from subcca._runtime.kernels import Array, kernel
-from subcca._spectral.thin import add_scaled, assign, dot, polar, transpose_times
+from subcca._base.kernels import Array, kernel
+from subcca._base.thin import add_scaled, assign, dot, polar, transpose_times
 
 NUCLEAR = 0  # Q = polar(C)
 SUMCOR = 1  # Q = I
@@ -23,7 +23,7 @@ def _place(R: Array, edges: Array, state: Array, view: int, basis: Array) -> Non
 
 
 @kernel
-def _align(edges: Array, state: Array, criterion: int, aligners: Array) -> float:
+def _align(edges: Array, state: Array, criterion: int, Q: Array) -> float:
     """Set every ``Q_ij`` to its best, and return the objective."""
     objective, best = 0.0, np.eye(state.shape[2])
     cross = np.empty(best.shape)
@@ -36,12 +36,12 @@ def _align(edges: Array, state: Array, criterion: int, aligners: Array) -> float
             objective += dot(best.reshape(-1), cross.reshape(-1))
             for a in range(len(best)):
                 for b in range(len(best)):
-                    aligners[i, j, a, b] = aligners[j, i, b, a] = best[a, b]
+                    Q[i, j, a, b] = Q[j, i, b, a] = best[a, b]
     return objective
 
 
 @kernel
-def _sweep(R: Array, edges: Array, state: Array, aligners: Array) -> None:
+def _sweep(R: Array, edges: Array, state: Array, Q: Array) -> None:
     for i in range(len(state)):
         own = slice(edges[i], edges[i + 1])
         pull, term = np.zeros(state[i, own].shape), np.empty(state[i, own].shape)
@@ -49,7 +49,7 @@ def _sweep(R: Array, edges: Array, state: Array, aligners: Array) -> None:
         add_scaled(pull, 1e-5, state[i, own])
         for j in range(len(state)):
             if j != i:
-                add_scaled(pull, 1.0, np.dot(state[j, own], aligners[j, i], term))
+                add_scaled(pull, 1.0, np.dot(state[j, own], Q[j, i], term))
         _place(R, edges, state, i, polar(pull))
 
 
@@ -89,23 +89,23 @@ def ascend(
     """Climb from ``start``; return the stacked bases, objective, sweeps and whether it converged.
 
     ``turn[i, j]`` is added to ``Q_ij`` in the first sweep, to leave a local optimum. Anderson
-    extrapolation speeds the climb, and is undone whenever it loses height.
+    extrapolation speeds the ascend, and is undone whenever it loses height.
     """
     m, k = len(edges) - 1, start.shape[1]
     # One vector holds all that a sweep reads, so that mixing past vectors costs no product with R.
     point = np.zeros(m * k * (len(R) + m * k))
     state = point[: m * len(R) * k].reshape(m, len(R), k)
-    aligners = point[state.size :].reshape(m, m, k, k)
+    Q = point[state.size :].reshape(m, m, k, k)
     for i in range(m):
         _place(R, edges, state, i, polar(start[edges[i] : edges[i + 1]]))
-    _align(edges, state, criterion, aligners)
-    add_scaled(aligners, 1.0, turn)
+    _align(edges, state, criterion, Q)
+    add_scaled(Q, 1.0, turn)
     past, steps = np.empty((_MEMORY, len(point))), np.empty((_MEMORY, start.size))
     bases, height, kept, wait, slot = _bases(edges, state), -np.inf, 0, 2, 0
     for sweep in range(1, max_iter + 1):
         step = _bases(edges, state)
-        _sweep(R, edges, state, aligners)
-        objective = _align(edges, state, criterion, aligners)
+        _sweep(R, edges, state, Q)
+        objective = _align(edges, state, criterion, Q)
         if kept > 1 and not objective >= height - 1e-14 * abs(height):
             assign(point, past[slot])
             kept, wait = 0, 2

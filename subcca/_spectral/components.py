@@ -1,16 +1,82 @@
-"""From whitened directions to what users see: weights, loadings and correlations."""
+"""What users see of a solution: weights, loadings, correlations and their regressions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from subcca._runtime.kernels import Array, kernel
-from subcca._spectral.structure import Structure
-from subcca._spectral.thin import transpose_times
-from subcca._spectral.whitening import Blocks, Whitening
+from subcca._base.archive import saved_as
+from subcca._base.kernels import Array, kernel
+from subcca._base.linalg import cholesky, reciprocal, spans
+from subcca._base.thin import transpose_times
+from subcca._moments.moments import Moments
+from subcca._moments.scores import deviations_or_ones
+from subcca._spectral.whitening import BlockMatrix, Whitening, unshrunk_blocks
+
+_NO_VARIANCE = 1e-10
 
 
+@saved_as("structure", "scales columns scores counts empty")
+@dataclass(frozen=True)
+class Structure:
+    """The scores of all views stand side by side, ``counts[i]`` of them for view i."""
+
+    scales: list[Array]  # each column's standard deviation; 0 for a constant or empty one
+    columns: list[Array]  # the correlations of each view's columns with all scores
+    scores: Array  # their covariance
+    counts: list[int]
+    empty: tuple[int, ...] = ()  # the columns, counted through all views, that had no number
+
+    @classmethod
+    def of(cls, moments: Moments, units: Sequence[Array]) -> "Structure":
+        places = spans(moments.ranks)
+        image = np.concatenate([moments.whitened[:, s] @ unit for s, unit in zip(places, units)], 1)
+        return cls(
+            [factor.scale for factor in moments.factors],
+            [factor.loadings(image[span]) for factor, span in zip(moments.factors, places)],
+            np.concatenate([unit.T @ image[span] for span, unit in zip(places, units)]),
+            [unit.shape[1] for unit in units],
+            moments.layout.empty,
+        )
+
+    def pick(self, views: Sequence[int]) -> Array:
+        """The matrix that selects these views' scores."""
+        identity, places = np.eye(len(self.scores)), spans(self.counts)
+        return np.concatenate([identity[:, places[i]] for i in views], axis=1)
+
+    def summed(self, views: Sequence[int]) -> Array:
+        """The matrix that adds these views' scores, and gives the sums unit variance."""
+        total = sum(self.pick([i])[:, : min(self.counts)] for i in views)
+        variances = np.sum(total * (self.scores @ total), axis=0)
+        return total / deviations_or_ones(variances)
+
+    def precision(self, mixture: Array) -> Array:
+        """The pseudo-inverse of the covariance of ``scores @ mixture``."""
+        covariance = mixture.T @ self.scores @ mixture
+        if (roots := cholesky(covariance)) and np.vdot(roots[1], roots[1]) < 1e6:
+            return roots[1] @ roots[1].T
+        return np.linalg.pinv(covariance, _NO_VARIANCE, hermitian=True)
+
+    def to_columns(self, view: int, mixture: Array) -> Array:
+        """Least squares: the matrix that takes ``scores @ mixture`` to a view's centred columns."""
+        return self.precision(mixture) @ (self.columns[view] @ mixture).T * self.scales[view]
+
+    def to_scores(self, view: int, mixture: Array) -> Array:
+        """Least squares: the matrix that takes ``scores @ mixture`` to a view's scores."""
+        return self.precision(mixture) @ mixture.T @ self.scores @ self.pick([view])
+
+    def explained(self, view: int, by: Sequence[int]) -> Array:
+        """The share of a view's standardized variance that each component of some views adds."""
+        chosen, totals = self.pick(by), []
+        components = np.concatenate([np.arange(self.counts[i]) for i in by])
+        for count in range(max(self.counts[i] for i in by) + 1):
+            mixture = chosen[:, components < count]
+            cross = self.columns[view] @ mixture
+            totals.append(np.sum((cross @ self.precision(mixture)) * cross))
+        return np.diff(totals).clip(0) / np.count_nonzero(self.scales[view])
+
+
+@saved_as("components", "weights loadings pair_correlations structure")
 @dataclass(frozen=True)
 class Components:
     """Components whose scores have unit variance, with the correlations of those in all views."""
@@ -21,10 +87,35 @@ class Components:
     structure: Structure
 
     @classmethod
-    def from_directions(cls, whitening: Whitening, directions: Sequence[Array]) -> "Components":
-        factors = whitening.moments.factors
-        units = [unit_scores(whitening, i, columns) for i, columns in enumerate(directions)]
-        k = min(unit.shape[1] for unit in units)
+    def from_directions(cls, whitening: Whitening, W: Sequence[Array]) -> "Components":
+        """From directions in the whitened coordinates, where the blocks ``R_ij`` are."""
+        return cls._of(whitening.moments, [unit_scores(whitening, *pair) for pair in enumerate(W)])
+
+    @classmethod
+    def from_weights(cls, moments: Moments, weights: Sequence[Array]) -> "Components":
+        """From weights on the columns. They are only rescaled, so zeros stay exact."""
+        directions = [factor.directions(w) for factor, w in zip(moments.factors, weights)]
+        gains = [reciprocal(np.linalg.norm(columns, axis=0)) for columns in directions]
+        units = [*map(np.multiply, directions, gains)]
+        components = cls._of(moments, units)  # which gives the units their signs
+        signs = [
+            np.sign(np.sum(unit * columns, axis=0)) for unit, columns in zip(units, directions)
+        ]
+        return replace(components, weights=[w * a * b for w, a, b in zip(weights, gains, signs)])
+
+    @property
+    def k(self) -> int:
+        """The number of components that all views have."""
+        return int(self.pair_correlations.shape[2])
+
+    @property
+    def correlations(self) -> Array:
+        """Each component's mean correlation over the pairs of views."""
+        return mean_over_pairs(self.pair_correlations)
+
+    @classmethod
+    def _of(cls, moments: Moments, units: list[Array]) -> "Components":
+        factors, k = moments.factors, min(unit.shape[1] for unit in units)
         loadings = [factor.loadings(unit) for factor, unit in zip(factors, units)]
         common = _signs(np.concatenate([loading[:, :k] for loading in loadings]))
         for unit, loading in zip(units, loadings):
@@ -33,9 +124,9 @@ class Components:
             )
             unit *= signs
             loading *= signs
-        correlations = score_covariances(whitening.plain, units)
+        correlations = score_covariances(unshrunk_blocks(moments), units)
         weights = [factor.weights(unit) for factor, unit in zip(factors, units)]
-        return cls(weights, loadings, correlations, Structure.of(whitening.moments, units))
+        return cls(weights, loadings, correlations, Structure.of(moments, units))
 
 
 def unit_scores(whitening: Whitening, view: int, directions: Array) -> Array:
@@ -44,11 +135,11 @@ def unit_scores(whitening: Whitening, view: int, directions: Array) -> Array:
     return unit_columns(np.ascontiguousarray(unshrunk))
 
 
-def score_covariances(plain: Blocks, directions: Sequence[Array]) -> Array:
+def score_covariances(R: BlockMatrix, directions: Sequence[Array]) -> Array:
     """The covariances (m, m, k) of the scores that all views have, held to [-1, 1]."""
     k = min(columns.shape[1] for columns in directions)
     stacked = np.concatenate([columns[:, :k] for columns in directions])
-    return _pair_correlations(plain.matrix, plain.edges, stacked)
+    return _pair_correlations(R.matrix, R.edges, stacked)
 
 
 def mean_over_pairs(values: Array) -> Array:

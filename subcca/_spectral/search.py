@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from subcca._runtime.kernels import Array
-from subcca._runtime.threads import in_threads
+from subcca._base.kernels import Array
+from subcca._base.linalg import top_eigen, top_singular
+from subcca._base.threads import in_threads
 from subcca._spectral.ascent import NUCLEAR, ascend, cross_blocks
-from subcca._spectral.eigen import top_eigen, top_singular
-from subcca._spectral.whitening import Blocks
+from subcca._spectral.whitening import BlockMatrix
 
 # Rival optima arise where some pair of views barely agrees on some direction. Above the first
 # correlation none is sought; above the second, a few probes come before a full search.
@@ -43,27 +43,27 @@ class Optimum(NamedTuple):
 class Search:
     """Maximizes one criterion over ``k`` orthonormal directions in each view."""
 
-    def __init__(self, blocks: Blocks, k: int, criterion: int, stopping: Stopping) -> None:
+    def __init__(self, blocks: BlockMatrix, k: int, criterion: int, stopping: Stopping) -> None:
         self.blocks, self.k, self.criterion, self.stopping = blocks, k, criterion, stopping
         m, size = len(blocks.sizes), len(blocks.matrix)
         self._no_turn = np.zeros((m, m, k, k))
         sweep = size**2 * k + 20 * size * k**2 + m**2 * (20 * k**3 + 2000)
         self._sweeps_left = _SEARCH_OPERATIONS / sweep
 
-    def climb(self, start: Array) -> Optimum:
+    def ascend(self, start: Array) -> Optimum:
         """The local optimum above one start."""
         return self._ascend(start, self._no_turn, self.stopping.tol, self.stopping.max_iter)
 
     def best(self) -> Optimum:
         """Climb from MAXVAR's solution, and from other starts unless that is clearly the best."""
         k, size = self.k, len(self.blocks.matrix)
-        modes, runner_up = self._modes()
-        first = self.climb(modes[:, :k])
+        modes, next_component = self._modes()
+        first = self.ascend(modes[:, :k])
         if k == max(self.blocks.sizes) and self.criterion == NUCLEAR:
             return first  # every basis of a whole view is as good as any other
         strengths = np.linalg.svd(self._crosses(first.bases), compute_uv=False)
         weakest, scale = strengths.min(), max(strengths.max(), 1.0)
-        if weakest > _SEPARATED * scale or weakest > 1.5 * runner_up > 0:
+        if weakest > _SEPARATED * scale or weakest > 1.5 * next_component > 0:
             return first
         if weakest > _WORTH_A_PROBE * scale:
             starts = [
@@ -74,17 +74,17 @@ class Search:
             if not any(_beats(probe, first) for probe in probes):
                 return first
         rival = self._thorough(first)[0]
-        return self.climb(rival.bases) if _beats(rival, first) else first
+        return self.ascend(rival.bases) if _beats(rival, first) else first
 
-    def rivals(self, bases: Array) -> list[Optimum]:
+    def local_optima(self, bases: Array) -> list[Optimum]:
         """The highest few local optima besides this one, unless it is clearly separated."""
         if self.k == max(self.blocks.sizes):
             return []
         if np.linalg.svdvals(self._crosses(bases)).min() > 1.5 * self._modes()[1] > 0:
             return []
-        known = [self.climb(bases)]
+        known = [self.ascend(bases)]
         for rough in self._thorough(known[0])[:_MOST_RIVALS]:
-            found = self.climb(rough.bases)
+            found = self.ascend(rough.bases)
             if all(self._distance(found.bases, other.bases) > 1e-4 for other in known):
                 known.append(found)
         return known[1:]

@@ -8,18 +8,16 @@ from itertools import accumulate, product
 import numpy as np
 from scipy import special
 
-from subcca._moments.count import AMPLE_ROWS
+from subcca._base.kernels import Array
+from subcca._base.linalg import TALL_RATIO, cholesky, spans
+from subcca._base.threads import in_threads
 from subcca._moments.decompose import transform_blocks
-from subcca._moments.factor import cholesky
 from subcca._moments.moments import Moments
-from subcca._runtime.kernels import Array
-from subcca._runtime.threads import in_threads
-from subcca._views.layout import spans
 
 _LEAST_NOISE = 0.1
 
 
-class Blocks:
+class BlockMatrix:
     """A symmetric matrix with the blocks ``R_ij``, and identities on its diagonal."""
 
     def __init__(self, matrix: Array, sizes: list[int]) -> None:
@@ -29,22 +27,22 @@ class Blocks:
     def __getitem__(self, pair: tuple[int, int]) -> Array:
         return self.matrix[self.spans[pair[0]], self.spans[pair[1]]]
 
-    def within(self, bases: Sequence[Array]) -> "Blocks":
+    def within(self, bases: Sequence[Array]) -> "BlockMatrix":
         """The blocks ``bases[i].T @ R_ij @ bases[j]``."""
-        return Blocks(transform_blocks(self.matrix, bases), [b.shape[1] for b in bases])
+        return BlockMatrix(transform_blocks(self.matrix, bases), [b.shape[1] for b in bases])
 
-    def weighted(self, pair_weights: Array | None) -> "Blocks":
+    def weighted(self, pair_weights: Array | None) -> "BlockMatrix":
         """Each ``R_ij`` times an entry of an m by m matrix, whose diagonal is 1."""
         if pair_weights is None:
             return self
         scales = pair_weights.repeat(self.sizes, axis=0).repeat(self.sizes, axis=1)
-        return Blocks(self.matrix * scales, self.sizes)
+        return BlockMatrix(self.matrix * scales, self.sizes)
 
     def positions(self, views: Sequence[int]) -> Array:
         """The rows of the matrix that belong to these views."""
         return np.concatenate([np.arange(self.spans[i].start, self.spans[i].stop) for i in views])
 
-    def of(self, views: Sequence[int]) -> "Blocks":
+    def of(self, views: Sequence[int]) -> "BlockMatrix":
         """The blocks of these views, in this order."""
         if list(views) == list(range(len(self.sizes))):
             return self
@@ -52,7 +50,7 @@ class Blocks:
         matrix, places = np.empty((sum(sizes), sum(sizes))), list(zip(views, spans(sizes)))
         for (i, rows), (j, columns) in product(places, places):
             matrix[rows, columns] = self[i, j]
-        return Blocks(matrix, sizes)
+        return BlockMatrix(matrix, sizes)
 
     def strongest_first(self) -> list[int]:
         """The views in order of their squared correlations with the others."""
@@ -75,21 +73,21 @@ class Whitening:
     moments: Moments
     shrinkage: list[float]
     maps: list[Array]
-    blocks: Blocks
+    blocks: BlockMatrix
 
     @property
-    def plain(self) -> Blocks:
+    def unshrunk(self) -> BlockMatrix:
         """The blocks without shrinkage, whose singular values are canonical correlations."""
-        return plain(self.moments)
+        return unshrunk_blocks(self.moments)
 
 
-def plain(moments: Moments) -> Blocks:
-    return Blocks(moments.whitened, moments.ranks)
+def unshrunk_blocks(moments: Moments) -> BlockMatrix:
+    return BlockMatrix(moments.whitened, moments.ranks)
 
 
 def whiten(moments: Moments, shrinkage: Sequence[float]) -> Whitening:
     """Form ``R_ij = M_i^(-1/2) S_ij M_j^(-1/2)`` (MV, Eq. 8), up to a rotation of each view."""
-    blocks = plain(moments)
+    blocks = unshrunk_blocks(moments)
     if not any(shrinkage):
         return Whitening(moments, list(shrinkage), [], blocks)
 
@@ -123,7 +121,7 @@ def automatic_shrinkage(
     standardized direction favoured in advance. ``s`` lowers it for a view with little noise.
     """
     crowding = n / max(sum(sorted(ranks)[-2:]), 1)
-    fade = min(max((AMPLE_ROWS - crowding) / (AMPLE_ROWS - 1), 0.0), 1.0)
+    fade = min(max((TALL_RATIO - crowding) / (TALL_RATIO - 1), 0.0), 1.0)
     sizes: Sequence[float] = widths
     if fade and roots:
         sizes = [width * _noise_share(root, n, width) for root, width in zip(roots, widths)]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from subcca._runtime.arguments import Values, broadcasting, quotient, within
-from subcca._runtime.kernels import Array
+from subcca._base.checks import Values, broadcasting, quotient, within
+from subcca._base.kernels import Array
 from subcca.bounds._problem import Problem, two_widths
 
 

@@ -1,12 +1,12 @@
-"""MV's chain of bounds for Gaussian rows, with proven constants (docs/derivations.md)."""
+"""MV's chain of bounds for Gaussian rows, with proven constants (docs/theory.md)."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from subcca._runtime.arguments import Values, broadcasting, quotient, whole, within
-from subcca._runtime.kernels import Array
+from subcca._base.checks import Values, broadcasting, quotient, whole, within
+from subcca._base.kernels import Array
 from subcca.bounds._perturbation import intersection, wedin
 
 

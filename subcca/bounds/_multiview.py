@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from subcca._runtime.arguments import Values, broadcasting, quotient, whole, within
-from subcca._runtime.kernels import Array
+from subcca._base.checks import Values, broadcasting, quotient, whole, within
+from subcca._base.kernels import Array
 from subcca.bounds._perturbation import wedin
 
 # The sub-Gaussian norm of a standard normal, and a constant that is proven with it.

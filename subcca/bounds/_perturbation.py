@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from subcca._runtime.arguments import Values, broadcasting, choice, quotient, whole, within
-from subcca._runtime.kernels import Array
+from subcca._base.checks import Values, broadcasting, choice, quotient, whole, within
+from subcca._base.kernels import Array
 
 
 def is_frobenius(norm: str) -> bool:

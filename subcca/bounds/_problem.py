@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from subcca._runtime.arguments import spectrum, whole
-from subcca._runtime.kernels import Array
+from subcca._base.checks import spectrum, whole
+from subcca._base.kernels import Array
 
 
 class Problem(NamedTuple):

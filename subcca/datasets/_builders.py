@@ -7,18 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from subcca import hermite
-from subcca._moments.roots import covariance_root
-from subcca._runtime.arguments import (
-    Seed,
-    choice,
-    generator,
-    integer,
-    number,
-    spectrum,
-    whole,
-    within,
-)
-from subcca._runtime.kernels import Array
+from subcca._base.checks import Seed, choice, generator, integer, number, spectrum, whole, within
+from subcca._base.kernels import Array
+from subcca._moments.moments import covariance_root
 from subcca.datasets import _mixing
 from subcca.datasets._population import Population, source_whitener
 from subcca.hermite import Prior

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from subcca._runtime.kernels import Array
+from subcca._base.kernels import Array
 
 _SLOPE, _LAYERS, _DRAWS = 0.2, 3, 25_000
 

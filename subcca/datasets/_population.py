@@ -11,12 +11,11 @@ from numpy.typing import ArrayLike
 from scipy import linalg
 
 from subcca import metrics
+from subcca._base.checks import Seed, generator, integer, require_memory
+from subcca._base.kernels import Array
+from subcca._base.linalg import spans
+from subcca._input.views import Views
 from subcca._moments.moments import Moments, from_root
-from subcca._runtime.arguments import Seed, generator, integer
-from subcca._runtime.kernels import Array
-from subcca._runtime.memory import require_memory
-from subcca._views.container import Views
-from subcca._views.layout import spans
 from subcca.datasets._mixing import Mixing
 from subcca.hermite import Prior
 

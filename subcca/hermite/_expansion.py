@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from subcca._runtime.arguments import Values, whole, within
-from subcca._runtime.kernels import Array
+from subcca._base.checks import Values, whole, within
+from subcca._base.kernels import Array
 from subcca.hermite._priors import Gaussian, Prior
 
 _GAUSSIAN = Gaussian()

@@ -9,8 +9,8 @@ from itertools import islice
 import numpy as np
 from numpy.typing import ArrayLike
 
-from subcca._runtime.arguments import integer, quotient, spectrum, within
-from subcca._runtime.kernels import Array
+from subcca._base.checks import integer, quotient, spectrum, within
+from subcca._base.kernels import Array
 
 _MOST_MODES = 200_000
 

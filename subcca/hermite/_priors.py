@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from subcca._runtime.arguments import generator, integer, number, within
-from subcca._runtime.kernels import Array
+from subcca._base.checks import generator, integer, number, within
+from subcca._base.kernels import Array
 
 Shape = int | tuple[int, ...]
 

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 from torch import Tensor
 
-from subcca._runtime.kernels import Array
-from subcca._views import holes
-from subcca._views.container import Views
-from subcca._views.layout import Layout
+from subcca._base.kernels import Array
+from subcca._input.layout import Layout
+from subcca._input.missing import all_missing_rows, refuse_missing
+from subcca._input.views import Views
 from subcca.datasets import Sample
 
 Shape: TypeAlias = tuple[int, ...]
@@ -49,14 +49,14 @@ def _as_numpy(view: Any) -> Any:
     )
 
 
-def blank_rows(views: Views) -> Array:
+def checked_empty_rows(views: Views) -> Array:
     """Mark the rows that are empty in every view. Any other NaN or infinity is an error."""
-    holes.refuse_holes(views)
-    return holes.blank_rows(views)
+    refuse_missing(views)
+    return all_missing_rows(views)
 
 
 def filled(views: Views) -> Views:
-    blank = blank_rows(views)
+    blank = checked_empty_rows(views)
     return views[~blank] if blank.any() else views
 
 

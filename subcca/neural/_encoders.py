@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import torch
 from torch import Generator, Tensor, nn
 
-from subcca._views.layout import Layout
+from subcca._input.layout import Layout
 
 Kind: TypeAlias = str | nn.Module
 

@@ -9,38 +9,32 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-import torch
 
 from subcca import bounds
-from subcca._estimators.base import LinearEstimator
-from subcca._estimators.transformer import ViewTransformer
+from subcca._base import checks
+from subcca._base.kernels import Array
+from subcca._base.threads import blas_for
+from subcca._estimators.transformer import MultiViewTransformer, SavedEstimator, fitted, with_state
 from subcca._inference.certificate import Certificate
+from subcca._input.schema import require_all
+from subcca._input.split import Split
+from subcca._input.views import Views
+from subcca._model.project import refuse_moments, score_of
 from subcca._moments.moments import Moments
-from subcca._moments.projection import project
-from subcca._runtime import arguments
-from subcca._runtime.kernels import Array
-from subcca._runtime.threads import blas_for
-from subcca._views import inputs
-from subcca._views.container import Views
-from subcca._views.split import Split
+from subcca._moments.scores import project
 from subcca.neural import _settings as settings
-from subcca.neural._arrays import blank_rows, flattened, named_like
+from subcca.neural._arrays import checked_empty_rows, flattened, named_like
 from subcca.neural._checkpoint import Checkpoint
 from subcca.neural._defaults import torch_defaults
 from subcca.neural._encoders import listed
 from subcca.neural._fingerprints import Fingerprints
-from subcca.neural._fitting import Features, train
+from subcca.neural._fitting import train
 from subcca.neural._randomness import seeded
-from subcca.neural._saving import on_the_cpu, saved_state
+from subcca.neural._saving import NeuralResult, for_file, on_the_cpu, restored
 from subcca.neural._sources import in_order, is_data_set, is_stream, split_rows
 
-_FROM_THE_HEAD = (
-    *("pair_correlations_", "canonical_correlations_", "n_components_", "rank_"),
-    *("ranks_", "pairwise_ranks_", "eigenvalues_", "eigengaps_"),
-)
 
-
-class NeuralGCCA(ViewTransformer):
+class NeuralGCCA(MultiViewTransformer):
     """Recover the sources that nonlinear views share, with one neural encoder for each view.
 
     Parameters
@@ -98,9 +92,20 @@ class NeuralGCCA(ViewTransformer):
     device_, n_views_, view_names_, n_features_in_, feature_names_in_
     """
 
-    head_: LinearEstimator
-    _features: Features
-    _fingerprints: Fingerprints
+    head_ = fitted("_result.head")
+    encoders_ = fitted("_result.features.encoders")
+    device_ = fitted("encoders_.basis.device")
+    history_ = fitted("_result.history")
+    n_iter_ = fitted("_result.n_iter")
+    best_iter_ = fitted("_result.best_iter")
+    n_sources_ = fitted("_result.n_sources")
+    dominance_ratio_ = property(lambda self: _dominance_ratio(self.pair_correlations_))
+    n_components_ = fitted("head_.n_components_")
+    rank_ = fitted("head_.rank_")
+    ranks_ = fitted("head_.ranks_")
+    pairwise_ranks_ = fitted("head_.pairwise_ranks_")
+    eigenvalues_ = fitted("head_.eigenvalues_")
+    eigengaps_ = fitted("head_.eigengaps_")
 
     def __init__(
         self,
@@ -175,12 +180,6 @@ class NeuralGCCA(ViewTransformer):
         }
         return cls(n_components, **recipe | changes)
 
-    @property
-    def device_(self) -> torch.device:
-        """Where the encoders are now."""
-        self._require_fitted()
-        return self._features.encoders.basis.device
-
     def fit(self, X: Any, y: Any = None, callback: Callable | None = None) -> Self:
         """Fit on anything that ``GCCA`` takes rows from, a Dataset, a DataLoader or a sampler.
 
@@ -196,7 +195,7 @@ class NeuralGCCA(ViewTransformer):
         if isinstance(X, Moments):
             raise TypeError("Encoders train on rows, and Moments have none. Pass the rows.")
         device, checkpoint = settings.device(self.device), Checkpoint(self.checkpoint)
-        fresh = np.random.default_rng(arguments.seed(self.random_state)).integers(2**63)
+        fresh = np.random.default_rng(checks.seed(self.random_state)).integers(2**63)
         seed = checkpoint.remember("seed", int(fresh))
         if isinstance(self.random_state, Integral):
             checkpoint.require_same(random_state=int(self.random_state))
@@ -209,17 +208,9 @@ class NeuralGCCA(ViewTransformer):
             trained = train(self, rows, widths, device, seed, checkpoint, callback)
             encoded = trained.features(rows.head)
         head.fit(named_like(encoded, rows.schema.layout))
-        for caution in trained.cautions:
-            warnings.warn(caution, stacklevel=2)
-        fitted = {name: getattr(head, name) for name in _FROM_THE_HEAD if hasattr(head, name)}
-        fitted |= {
-            "_features": trained.features,
-            "_fingerprints": fingerprints,
-            "head_": head,
-            "encoders_": trained.features.encoders,
-            "dominance_ratio_": _dominance_ratio(head.pair_correlations_),
-        }
-        self._set_fitted(rows.schema, fitted | trained.attributes)
+        for warning in trained.warnings:
+            warnings.warn(warning, stacklevel=2)
+        self._state = NeuralResult(rows.schema, head, fingerprints, *trained[:-1])
         checkpoint.finish()
         return self
 
@@ -237,11 +228,16 @@ class NeuralGCCA(ViewTransformer):
 
         A Dataset or DataLoader gives the form of its items. A loader's shuffling is ignored.
         """
-        self._require_fitted()
+        output = self._output(self._result)
         with torch_defaults():
             form = next(self._flat_batches(X))
         views = self._read(X)
-        return self._in_form_of(form, views, self._project(views))
+        return output.scores_like(form, views, self._project(views))
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The sum over components of the signed squared correlation on X, averaged over pairs."""
+        views = self._read(X)
+        return score_of(views, self._project(views))
 
     def certify(self, X: Any, level: float = 0.95, **options: Any) -> Certificate:
         """Bound the head's error for the frozen encoders, on rows that they were not trained on.
@@ -249,13 +245,12 @@ class NeuralGCCA(ViewTransformer):
         As in MV's Theorem 5.3, the truth is the head fitted on the whole population of these
         encoders' outputs. The encoders' own error is not covered. ``options`` are as in ``GCCA``.
         """
-        self._require_fitted()
-        matches = n = 0
+        fingerprints, matches, n = self._result.fingerprints, 0, 0
         with torch_defaults():
             for batch in self._batches(X):
-                inputs.require_all(batch, "Error bars need every view.")
-                matches, n = matches + self._fingerprints.matches(batch), n + len(batch)
-        if self._fingerprints.suspects(matches, n):
+                require_all(batch, "Error bars need every view.")
+                matches, n = matches + fingerprints.matches(batch), n + len(batch)
+        if fingerprints.suspects(matches, n):
             raise ValueError(
                 "The encoders were trained on some of these rows, which would flatter them. "
                 "Set rows aside before fit, and certify with those."
@@ -266,8 +261,8 @@ class NeuralGCCA(ViewTransformer):
             notes.append("A head that keeps all outputs has no error of its own, whatever theirs.")
         return replace(found, notes=(_ABOUT_THE_HEAD, _ABOUT_THE_ROWS, *notes))
 
-    def _saved_state(self) -> dict[str, Any]:
-        return saved_state(super()._saved_state())
+    def _for_file(self, sensitive: bool) -> tuple[dict[str, Any], Any]:
+        return for_file(self.get_params(deep=False), self._result, sensitive)
 
     def __getstate__(self) -> dict[str, Any]:
         """With every module on the CPU, so that a pickle opens on any machine."""
@@ -275,7 +270,7 @@ class NeuralGCCA(ViewTransformer):
 
     def _flat_batches(self, X: Any) -> Iterator[Any]:
         _refuse_sampler(X)
-        layout, shapes = self._schema.layout, self._features.shapes
+        layout, shapes = self._result.schema.layout, self._result.features.shapes
         for batch in in_order(X) if is_data_set(X) else [X]:
             flat, given = flattened(batch)
             for name, shape in given.items():
@@ -288,26 +283,23 @@ class NeuralGCCA(ViewTransformer):
             yield flat
 
     def _batches(self, X: Any) -> Iterator[Views]:
-        return map(super()._read, self._flat_batches(X))
+        refuse_moments(X)
+        return (self._result.schema.read(batch, "NeuralGCCA") for batch in self._flat_batches(X))
 
     @torch_defaults()
     def _read(self, X: Any) -> Views:
         """The encoded rows."""
-        self._require_fitted()
-        parts = []
+        result, parts = self._result, []
         for batch in self._batches(X):
-            blank_rows(batch)
-            parts.append(self._features(batch))
+            checked_empty_rows(batch)
+            parts.append(result.features(batch))
         blocks = [None if view[0] is None else np.vstack(view) for view in zip(*parts)]
-        encoded = named_like(blocks, self._schema.layout)
+        encoded = named_like(blocks, result.schema.layout)
         encoded.index = batch.index
         return encoded
 
     def _project(self, views: Views) -> list[Any]:
         return project(views, self.head_.means_, self.head_.weights_)
-
-    def _score_widths(self) -> list[int]:
-        return self.head_._score_widths()
 
 
 _ABOUT_THE_HEAD = (
@@ -326,3 +318,8 @@ def _dominance_ratio(pair_correlations: Array) -> float:
     pairs = np.abs([pair_correlations[p] for p in combinations(range(len(pair_correlations)), 2)])
     ratios = [bounds.dominance_ratio(pair.clip(max=1)) for pair in pairs if pair.any()]
     return float(min(ratios, default=np.nan))
+
+
+def restore(saved: SavedEstimator, encoder: Any) -> NeuralGCCA:
+    model = NeuralGCCA(**saved.params).set_output(transform=saved.container)
+    return with_state(model, restored(model, saved.state, encoder))

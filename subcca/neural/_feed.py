@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from subcca._runtime.batches import batch_sizes
-from subcca._views.container import Views
-from subcca._views.layout import spans
+from subcca._base.draws import batch_sizes
+from subcca._base.linalg import spans
+from subcca._input.views import Views
 from subcca.neural._encoders import Encoders
 from subcca.neural._scaling import Scaler
-from subcca.neural._sources import Rows, shuffled
+from subcca.neural._sources import TrainingRows, shuffled
 
 # Up to this many numbers, the training rows are scaled once and stay on the device.
 _RESIDENT_CELLS = 2**28
@@ -31,7 +31,7 @@ class Feed:
         ]
 
     def batches(
-        self, rows: Rows, size: int, seed: int, step: int, like: Tensor
+        self, rows: TrainingRows, size: int, seed: int, step: int, like: Tensor
     ) -> Iterator[list[Tensor]]:
         """Training batches from this step on."""
         if rows.in_memory is None or np.prod(rows.in_memory[0].shape) > _RESIDENT_CELLS:

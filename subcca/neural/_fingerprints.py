@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from subcca._runtime.batches import batch_sizes
-from subcca._runtime.kernels import Array
-from subcca._views.blocks import dense
-from subcca._views.container import Views
-from subcca._views.layout import spans
-from subcca.neural._sources import Rows
+from subcca._base.draws import batch_sizes
+from subcca._base.kernels import Array
+from subcca._base.linalg import spans
+from subcca._input.blocks import dense
+from subcca._input.views import Views
+from subcca.neural._sources import TrainingRows
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Fingerprints:
     doubles: tuple[int, ...] = ()  # the views that are hashed in double precision
 
     @classmethod
-    def of(cls, rows: Rows) -> "Fingerprints":
+    def of(cls, rows: TrainingRows) -> "Fingerprints":
         by_view = _hashes_by_view(rows.sample, ())
         if doubles := _merged_in_single(rows.sample, by_view):
             by_view = _hashes_by_view(rows.sample, doubles)

@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from sklearn.exceptions import ConvergenceWarning
 
-from subcca._estimators import parameters
-from subcca._views.blocks import dense
-from subcca._views.container import Views
-from subcca._views.layout import Layout
+from subcca._base import checks
+from subcca._base.kernels import Array
+from subcca._input.blocks import dense
+from subcca._input.layout import Layout
+from subcca._input.views import Views
 from subcca.neural import _settings as settings
 from subcca.neural._arrays import Shape, flattened
 from subcca.neural._checkpoint import Checkpoint
@@ -23,7 +24,7 @@ from subcca.neural._feed import Feed
 from subcca.neural._peeling import peel
 from subcca.neural._randomness import own_generator, reseed
 from subcca.neural._scaling import Scaler
-from subcca.neural._sources import Rows
+from subcca.neural._sources import TrainingRows
 from subcca.neural._training import JUDGED_MODES, Trainer
 
 _JUDGED_ROWS = 8192
@@ -48,13 +49,16 @@ class Features:
 
 class Trained(NamedTuple):
     features: Features
-    attributes: dict[str, Any]
-    cautions: list[Warning]
+    history: dict[str, Array]
+    n_iter: int
+    best_iter: int
+    n_sources: Array | None
+    warnings: list[Warning]
 
 
 def train(
     model: Any,
-    rows: Rows,
+    rows: TrainingRows,
     widths: settings.Widths,
     device: torch.device,
     seed: int,
@@ -85,19 +89,15 @@ def train(
 
     encoders, at = trainer.run(checkpoint, report), trainer.at
     encoders.zero_grad()
-    attributes = {
-        "history_": {name: np.array([row[name] for row in at.history]) for name in at.history[0]},
-        "n_iter_": at.step,
-        "best_iter_": at.best_step if recipe.early_stopping else at.step,
-    }
-    counts, cautions = [encoders.width] * len(kinds), []
+    history = {name: np.array([row[name] for row in at.history]) for name in at.history[0]}
+    counts, n_sources, raised = [encoders.width] * len(kinds), None, []
     if recipe.peel:
         found = peel(feed.encode(encoders, rows.sample[:_JUDGED_ROWS]), JUDGED_MODES)
         encoders.select(found.sources_first(), encoders.width)
-        k = parameters.count_or_auto("n_components", model.n_components) or 1
+        k = checks.count_or_auto("n_components", model.n_components) or 1
         counts = [max(count, k) for count in found.counts]
-        cautions = _cautions(layout, found.counts, k, widths)
-        attributes["n_sources_"] = np.array(found.counts)
+        raised = _warnings(layout, found.counts, k, widths)
+        n_sources = np.array(found.counts)
     if all(kind == "mlp" for kind in kinds):
         encoders.double()  # cheap here, and then not even rounding depends on a row's batch
     if at.ran_dry:
@@ -105,8 +105,12 @@ def train(
             f"The sampler ended after {at.step} of {recipe.max_steps} steps, and is read only "
             "once. Pass the rows as arrays or an indexable Dataset, or lower max_steps."
         )
-        cautions.append(ConvergenceWarning(message))
-    return Trained(Features(feed, encoders, counts, shapes), attributes, cautions)
+        raised.append(ConvergenceWarning(message))
+    features, best = (
+        Features(feed, encoders, counts, shapes),
+        at.best_step if recipe.early_stopping else at.step,
+    )
+    return Trained(features, history, at.step, best, n_sources, raised)
 
 
 def _description(model: Any) -> dict[str, str]:
@@ -124,7 +128,7 @@ def _digest(kind: Kind) -> int:
 
 
 def _scalers(
-    rows: Rows, shapes: list[Shape], kinds: list[Kind], scale: bool, checkpoint: Checkpoint
+    rows: TrainingRows, shapes: list[Shape], kinds: list[Kind], scale: bool, checkpoint: Checkpoint
 ) -> list[Scaler]:
     scalers = []
     for i, (block, shape, kind) in enumerate(zip(rows.sample.blocks, shapes, kinds)):
@@ -144,7 +148,7 @@ def _scalers(
     return scalers
 
 
-def _cautions(layout: Layout, counts: list[int], k: int, widths: settings.Widths) -> list[Warning]:
+def _warnings(layout: Layout, counts: list[int], k: int, widths: settings.Widths) -> list[Warning]:
     messages = []
     if 0 < min(counts) < k or (k > 1 and not min(counts)):
         messages.append(

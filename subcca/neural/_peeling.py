@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from subcca import hermite
-from subcca._runtime.kernels import Array
+from subcca._base.kernels import Array
 from subcca.neural._losses import whitened, whitener
 
 _MOST_MODES = 48

@@ -6,12 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from subcca._moments.factor import reciprocal, spread
+from subcca._base.kernels import Array
+from subcca._base.linalg import reciprocal
+from subcca._input.blocks import Block, dense
+from subcca._input.views import Views
+from subcca._moments.factor import spread
 from subcca._moments.moments import measure
-from subcca._runtime.kernels import Array
 from subcca._spectral.whitening import shrunk_whitener
-from subcca._views.blocks import Block, dense
-from subcca._views.container import Views
 from subcca.neural._arrays import Shape
 from subcca.neural._encoders import Kind
 

@@ -11,16 +11,15 @@ import torch
 from sklearn.base import clone
 from torch import nn
 
-from subcca._estimators import parameters
-from subcca._estimators.base import LinearEstimator
+from subcca._base import checks
 from subcca._estimators.gcca import GCCA
 from subcca._estimators.intersection import IntersectionFilter
-from subcca._runtime import arguments
-from subcca._views.layout import Layout, by_label
+from subcca._estimators.linear import LinearEstimator, settings_of
+from subcca._input.layout import Layout, by_label
 from subcca.neural._arrays import Shape
 from subcca.neural._encoders import Architecture, Kind
 from subcca.neural._losses import LOSSES
-from subcca.neural._sources import Rows
+from subcca.neural._sources import TrainingRows
 from subcca.neural._training import Recipe
 
 _HEADS: dict[str, type[LinearEstimator]] = {"gcca": GCCA, "filter": IntersectionFilter}
@@ -39,24 +38,24 @@ class Widths(NamedTuple):
 def check(model: Any) -> None:
     """Whatever can be checked without the data."""
     for name in ("n_components", "n_outputs", "hidden_width", "batch_size", "max_steps"):
-        parameters.count_or_auto(name, getattr(model, name))
+        checks.count_or_auto(name, getattr(model, name))
     for name in _SWITCHES:
         if not isinstance(value := getattr(model, name), bool | np.bool_):
             raise ValueError(f"{name} must be True or False; got {value!r}.")
     for name in ("learning_rate", "weight_decay"):
-        if not parameters.is_auto(value := getattr(model, name)):
-            arguments.number(
+        if not checks.is_auto(value := getattr(model, name)):
+            checks.number(
                 f"{name}, unless 'auto',",
                 value,
                 0,
                 1e9,
                 ends="()" if name == "learning_rate" else "[]",
             )
-    parameters.count("depth", model.depth)
-    arguments.number("holdout", model.holdout, 0, 1, ends="()")
-    arguments.choice("schedule", model.schedule, ("decay", "constant"))
+    checks.count("depth", model.depth)
+    checks.number("holdout", model.holdout, 0, 1, ends="()")
+    checks.choice("schedule", model.schedule, ("decay", "constant"))
     if not callable(model.objective):
-        arguments.choice("objective, unless it is a function,", model.objective, list(LOSSES))
+        checks.choice("objective, unless it is a function,", model.objective, list(LOSSES))
     elif isinstance(model.objective, nn.Module):
         raise TypeError("objective must be a function of all views' outputs, and not a module.")
     if not isinstance(model.checkpoint, str | os.PathLike | None):
@@ -69,15 +68,15 @@ def head(model: Any, seed: int) -> LinearEstimator:
             raise ValueError("The head takes NeuralGCCA's n_components. Leave its own at 'auto'.")
         found = clone(model.head)
     else:
-        name = arguments.choice("head, unless it is an estimator,", model.head, list(_HEADS))
+        name = checks.choice("head, unless it is an estimator,", model.head, list(_HEADS))
         found = _HEADS[name]().set_params(random_state=seed)
     found.set_params(n_components=model.n_components, views=None, output="views")
-    found._check_parameters()
+    settings_of(found)  # which checks them before the training
     return found.set_output(transform="default")
 
 
 def device(name: Any) -> torch.device:
-    if parameters.is_auto(name):
+    if checks.is_auto(name):
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         found = torch.device(name)
@@ -92,8 +91,8 @@ def device(name: Any) -> torch.device:
 
 def widths(model: Any, head: LinearEstimator) -> Widths:
     """A filter, like an automatic rank, needs an output for every source that a view has."""
-    k = parameters.count_or_auto("n_components", model.n_components)
-    given = parameters.count_or_auto("n_outputs", model.n_outputs)
+    k = checks.count_or_auto("n_components", model.n_components)
+    given = checks.count_or_auto("n_outputs", model.n_outputs)
     if given and given < (k or 0):
         raise ValueError(f"n_outputs={given} cannot give {k} components. Leave it at 'auto'.")
     if max(given or 0, k or 0) > _MOST_OUTPUTS:
@@ -111,12 +110,12 @@ def kinds(model: Any, layout: Layout) -> list[Kind]:
     return [
         kind
         if isinstance(kind, nn.Module)
-        else arguments.choice("encoder, unless it is an nn.Module,", kind, ("mlp", "conv"))
+        else checks.choice("encoder, unless it is an nn.Module,", kind, ("mlp", "conv"))
         for kind in _for_each_view("encoder", given, layout)
     ]
 
 
-def shapes(model: Any, rows: Rows, kinds: list[Kind]) -> list[Shape]:
+def shapes(model: Any, rows: TrainingRows, kinds: list[Kind]) -> list[Shape]:
     """The shape of one row in each view."""
     layout = rows.schema.layout
     declared = [None] * len(kinds) if model.shapes is None else model.shapes
@@ -124,7 +123,7 @@ def shapes(model: Any, rows: Rows, kinds: list[Kind]) -> list[Shape]:
     for i, shape in enumerate(_for_each_view("shapes", declared, layout)):
         width = layout.widths[i]
         shape = rows.shapes.get(layout.names[i], (width,)) if shape is None else shape
-        shape = tuple(parameters.count("Each entry of shapes", n) for n in np.atleast_1d(shape))
+        shape = tuple(checks.count("Each entry of shapes", n) for n in np.atleast_1d(shape))
         if math.prod(shape) != width:
             raise ValueError(f"{layout.view(i)} has {width} columns, which is not {shape}.")
         if kinds[i] == "conv" and len(shape) not in (2, 3):
@@ -142,7 +141,7 @@ def architecture(model: Any, kinds: list[Kind], layout: Layout, outputs: int) ->
     return Architecture(kinds, hidden, int(model.depth), bool(model.batch_norm))
 
 
-def recipe(model: Any, rows: Rows, kinds: list[Kind], outputs: Widths, seed: int) -> Recipe:
+def recipe(model: Any, rows: TrainingRows, kinds: list[Kind], outputs: Widths, seed: int) -> Recipe:
     n = rows.n_training or math.inf
     plain = all(kind == "mlp" for kind in kinds)
     own = any(isinstance(kind, nn.Module) for kind in kinds)
@@ -172,7 +171,7 @@ def recipe(model: Any, rows: Rows, kinds: list[Kind], outputs: Widths, seed: int
 
 
 def _chosen(value: Any, automatic: Any) -> Any:
-    return automatic if parameters.is_auto(value) else type(automatic)(value)
+    return automatic if checks.is_auto(value) else type(automatic)(value)
 
 
 def _for_each_view(name: str, given: Any, layout: Layout) -> list[Any]:

@@ -15,11 +15,17 @@ from torch.utils.data import (
     default_collate,
 )
 
-from subcca._runtime.kernels import Array
-from subcca._views import inputs
-from subcca._views.container import Views, stacked
-from subcca._views.split import Split
-from subcca.neural._arrays import Shape, blank_rows, filled, flattened
+from subcca._base.kernels import Array
+from subcca._input.schema import (
+    Schema,
+    read_for_fit,
+    refuse_confounds,
+    require_all,
+    require_several,
+)
+from subcca._input.split import Split
+from subcca._input.views import Views, stacked
+from subcca.neural._arrays import Shape, checked_empty_rows, filled, flattened
 from subcca.neural._collating import checked, collate
 from subcca.neural._randomness import own_generator
 
@@ -32,10 +38,10 @@ _READ_ROWS = 256
 
 
 @dataclass(frozen=True)
-class Rows:
+class TrainingRows:
     """Three disjoint parts: training rows, rows that stop the training, and rows for the head."""
 
-    schema: inputs.Schema
+    schema: Schema
     shapes: dict[Any, Shape]
     stopping: Views
     head: Views
@@ -55,7 +61,7 @@ def is_data_set(X: Any) -> bool:
     return isinstance(X, Dataset | DataLoader) and not is_stream(X)
 
 
-def split_rows(X: Any, split: Split, holdout: float, fewest: int, seed: int) -> Rows:
+def split_rows(X: Any, split: Split, holdout: float, fewest: int, seed: int) -> TrainingRows:
     """Read any input, and set rows aside. Each part gets at least ``fewest``."""
     if is_stream(X):
         return _split_stream(_stream(X), split, holdout, fewest, seed)
@@ -84,16 +90,17 @@ def shuffled(n: int, size: int, seed: int, first_step: int) -> Iterator[Array]:
     return islice(batches, skipped, None)
 
 
-def _describe(X: Any, split: Split) -> tuple[Views, inputs.Schema, dict[Any, Shape]]:
+def _describe(X: Any, split: Split) -> tuple[Views, Schema, dict[Any, Shape]]:
     flat, shapes = flattened(X)
-    views, schema = inputs.read_for_fit(flat, split)
-    inputs.require_several(schema.layout)
+    refuse_confounds(flat)
+    views, schema = read_for_fit(flat, split)
+    require_several(schema.layout)
     return views, schema, shapes
 
 
-def _read(schema: inputs.Schema, batch: Any) -> Views:
+def _read(schema: Schema, batch: Any) -> Views:
     views = schema.read(flattened(batch)[0], "NeuralGCCA")
-    inputs.require_all(views, "Fitting needs every view.")
+    require_all(views, "Fitting needs every view.")
     try:
         return filled(views)
     except ValueError as error:
@@ -108,7 +115,7 @@ def _require_rows(n: int, fewest: int) -> None:
         )
 
 
-def _caps(schema: inputs.Schema, fewest: int) -> list[int]:
+def _caps(schema: Schema, fewest: int) -> list[int]:
     affordable = max(_MOST_CELLS // sum(schema.layout.widths), 8 * fewest)
     return [max(min(most, affordable), fewest) for most in _MOST_ROWS]
 
@@ -118,17 +125,17 @@ def _pieces(places: Array) -> list[Array]:
 
 
 def _split_memory(
-    views: Views, schema: inputs.Schema, shapes: dict[Any, Shape], *options: Any
-) -> Rows:
+    views: Views, schema: Schema, shapes: dict[Any, Shape], *options: Any
+) -> TrainingRows:
     def fetch(batches: Iterable[Array]) -> Iterator[Views]:
         return (views[batch] for batch in batches)
 
-    places = np.flatnonzero(~blank_rows(views))
+    places = np.flatnonzero(~checked_empty_rows(views))
     return _split_places(schema, shapes, places, fetch, *options, views=views)  # type: ignore[misc]
 
 
 def _split_places(
-    schema: inputs.Schema,
+    schema: Schema,
     shapes: dict[Any, Shape],
     places: Array,
     fetch: Fetch,
@@ -136,7 +143,7 @@ def _split_places(
     fewest: int,
     seed: int,
     views: Views | None = None,
-) -> Rows:
+) -> TrainingRows:
     n, caps = len(places), _caps(schema, fewest)
     _require_rows(n, fewest)
     sizes = [int(np.clip(holdout * n / 2, fewest, min(cap, (n - fewest) // 2))) for cap in caps[:2]]
@@ -154,7 +161,7 @@ def _split_places(
         stacked(list(read(_pieces(part)))) for part in (*held_out, training[: caps[2]])
     )
     in_memory = None if views is None else (views, training)
-    return Rows(schema, shapes, stopping, head, sample, len(training), batches, in_memory)
+    return TrainingRows(schema, shapes, stopping, head, sample, len(training), batches, in_memory)
 
 
 def _indexed(X: Dataset | DataLoader, seed: int) -> tuple[Array, Fetch]:
@@ -217,7 +224,7 @@ def _stream(X: Any) -> Iterator[Any]:
     return (X(8 * _READ_ROWS) for _ in count()) if callable(X) else iter(X)
 
 
-def _split_stream(stream: Iterator[Any], split: Split, *options: Any) -> Rows:
+def _split_stream(stream: Iterator[Any], split: Split, *options: Any) -> TrainingRows:
     first = next(stream, None)
     if first is None:
         raise ValueError("The sampler gave no rows. If it was used before, make a new one.")
@@ -235,7 +242,7 @@ def _split_stream(stream: Iterator[Any], split: Split, *options: Any) -> Rows:
             rest = rest[size:]
 
     stopping, head, sample = (start[a:b] for a, b in zip([0, *ends], ends))
-    return Rows(schema, shapes, stopping, head, sample, None, batches)
+    return TrainingRows(schema, shapes, stopping, head, sample, None, batches)
 
 
 def _at_least(parts: Iterator[Views], n: int) -> Views:

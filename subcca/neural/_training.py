@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from subcca._runtime.batches import progress
-from subcca._views.container import Views
+from subcca._base.draws import progress
+from subcca._input.views import Views
 from subcca.neural._checkpoint import Checkpoint
 from subcca.neural._encoders import Encoders
 from subcca.neural._feed import Feed
 from subcca.neural._losses import Loss
 from subcca.neural._peeling import Penalty, peel
 from subcca.neural._randomness import reseed
-from subcca.neural._sources import Rows
+from subcca.neural._sources import TrainingRows
 
 _PEELED_ROWS = 4096
 _STOPPING_BATCH = 2048
@@ -66,7 +66,7 @@ class Progress:
 class Trainer:
     """Trains ``encoders`` in place. The weights that count are a running average of them."""
 
-    def __init__(self, encoders: Encoders, recipe: Recipe, feed: Feed, rows: Rows) -> None:
+    def __init__(self, encoders: Encoders, recipe: Recipe, feed: Feed, rows: TrainingRows) -> None:
         self.live, self.recipe, self.feed, self.rows = encoders, recipe, feed, rows
         encoders.width = recipe.first_width
         self.device = encoders.basis.device

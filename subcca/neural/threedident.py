@@ -16,11 +16,10 @@ from PIL import Image
 from scipy.spatial import KDTree
 from torch.utils.data import Dataset
 
-from subcca._runtime.arguments import Seed, integer, number, within
-from subcca._runtime.kernels import Array
-from subcca._runtime.memory import require_memory
-from subcca._runtime.threads import allowed_threads, in_threads
-from subcca._views.layout import some
+from subcca._base.checks import Seed, integer, number, require_memory, within
+from subcca._base.kernels import Array
+from subcca._base.text import some
+from subcca._base.threads import allowed_threads, in_threads
 from subcca.datasets import Population
 
 __all__ = ["Archive", "MatchedViews", "load"]

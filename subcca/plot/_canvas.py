@@ -7,9 +7,10 @@ from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.legend import Legend
 
-from subcca._estimators import parameters
-from subcca._estimators.base import LinearEstimator
-from subcca._inference.intervals import Intervals
+from subcca._base import checks
+from subcca._estimators.linear import LinearEstimator, result_of
+from subcca._inference.intervals import Intervals, belong_to
+from subcca._model.result import FitResult
 
 Artists: TypeAlias = dict[str, Any]
 
@@ -24,28 +25,27 @@ def axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
     return ax
 
 
-def fitted(model: Any) -> LinearEstimator:
+def result(model: Any) -> FitResult:
     if not isinstance(model, LinearEstimator):
         raise TypeError(
             f"Expected a GCCA or an IntersectionFilter; got {type(model).__name__}. "
             "For a NeuralGCCA pass its head_, and for a pipeline the step itself."
         )
-    model._require_fitted()
-    return model
+    return result_of(model)
 
 
 def column(component: Any, count: int) -> int:
     """The position of a component."""
-    if parameters.count("component, counted from 1,", component) > count:
+    if checks.count("component, counted from 1,", component) > count:
         raise ValueError(
             f"There is no component {component}, only {count}. Fit more, or ask for fewer."
         )
     return int(component) - 1
 
 
-def check_intervals(model: LinearEstimator, intervals: Any) -> None:
-    fit = model.loadings_, model.pair_correlations_, model.n_samples_
-    if not (intervals is None or (isinstance(intervals, Intervals) and intervals._belong_to(*fit))):
+def check_intervals(result: FitResult, intervals: Any) -> None:
+    fit = result.components, result.n_samples
+    if not (intervals is None or (isinstance(intervals, Intervals) and belong_to(intervals, *fit))):
         raise ValueError(
             "intervals must be this model's own confidence_intervals(X), since its last fit."
         )
@@ -72,8 +72,8 @@ def _common(texts: list[str]) -> int:
     return next((at for at, letters in enumerate(zip(*texts)) if len(set(letters)) > 1), 0)
 
 
-def view_names(model: LinearEstimator) -> list[str]:
-    layout = model._schema.layout
+def view_names(result: FitResult) -> list[str]:
+    layout = result.schema.layout
     return shortened((name if layout.named else f"view {name}" for name in layout.names), 24)
 
 

@@ -8,8 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
 from subcca._inference.intervals import Intervals
-from subcca._views.confounds import Confounds
-from subcca._views.container import Views
+from subcca._input.confounds import Confounds
+from subcca._input.rows import RowArguments
+from subcca._input.views import Views
+from subcca._model.project import adjusted, encoded_confounds, read_views, view_scores
 from subcca.plot import _canvas as canvas
 from subcca.plot._canvas import AS_TYPED, Artists
 
@@ -20,16 +22,16 @@ def correlations(
     model: Any, intervals: Intervals | None = None, *, ax: Axes | None = None
 ) -> Artists:
     """Each fitted correlation above what noise reaches, with any ``confidence_intervals``."""
-    model = canvas.fitted(model)
+    result = canvas.result(model)
     values, m = model.canonical_correlations_, len(model.means_)
     canvas.column(1, len(values))
-    canvas.check_intervals(model, intervals)
+    canvas.check_intervals(result, intervals)
     ax, places = canvas.axes(ax, (6.4, 3.6)), np.arange(1, len(values) + 1)
     pairs = model.pair_correlations_[np.triu_indices(m, 1)]
     limits = np.zeros((len(values), 2)) if intervals is None else intervals.correlations
     known = np.diff(limits)[:, 0] < (1 if m == 2 else 2)  # all that a correlation can be
     lowest = min(pairs.min(), limits[known].min(initial=0))
-    noise = ax.axhspan(lowest - 1, model._noise.ceiling(len(values)), color="0.88", zorder=0)
+    noise = ax.axhspan(lowest - 1, result.null_model.ceiling(len(values)), color="0.88", zorder=0)
     artists = {"fitted": ax.plot(places, values, "o", zorder=3)[0], "noise": noise}
     labels = ["on the fitted rows", "noise, 19 times in 20"]
     if m > 2:
@@ -61,17 +63,18 @@ def scores(
     ax: Axes | None = None,
 ) -> Artists:
     """One view's scores against another's, coloured by a class or a number for each row."""
-    model = canvas.fitted(model)
+    result = canvas.result(model)
     if len(views) != 2:
         raise ValueError(f"views must name two views; got {views!r}.")
-    pair, rows = [model._view_number(view) for view in views], model._read(X)
-    a = canvas.column(component, min(model._score_widths()[i] for i in pair))
-    own = model._own_scores(model._adjusted(rows, model._design(confounds, rows)))
+    pair = [result.schema.layout.position(view) for view in views]
+    rows = read_views(result.open(X, RowArguments(), type(model).__name__))
+    a = canvas.column(component, min(result.components.structure.counts[i] for i in pair))
+    own = view_scores(result, adjusted(result, rows, encoded_confounds(result, confounds, rows)))
     if any(own[i] is None for i in pair):
         raise ValueError(f"X lacks one of the views {tuple(views)}. Choose others with views=.")
     x, y = (own[i][:, a] for i in pair)
     classes = None if labels is None else _classes(labels, rows)
-    ax, names = canvas.axes(ax, (5.6, 4.2)), canvas.view_names(model)
+    ax, names = canvas.axes(ax, (5.6, 4.2)), canvas.view_names(result)
     style = {"s": np.clip(6000 / len(x), 3, 24), "alpha": 0.75, "linewidths": 0}
     style["rasterized"] = len(x) > _MOST_VECTOR_POINTS
     artists: Artists = {"ax": ax}
@@ -95,7 +98,7 @@ def scores(
 
 def _classes(labels: Any, rows: Views) -> Any:
     """The rows of each class, under its first spelling; or numbers, if they are many."""
-    (column,) = Confounds.read(labels, rows, "labels").columns
+    (column,) = Confounds.read(labels, len(rows), rows.index, "labels").columns
     levels = np.unique(column.values[~column.missing])
     if len(levels) > _MOST_CLASSES:
         if column.is_text:
@@ -117,14 +120,14 @@ def error_against_n(
 
     ``options``, such as ``X`` and ``level``, go to the model's ``sample_size``.
     """
-    model, angles = canvas.fitted(model), sorted(angles)
+    result, angles = canvas.result(model), sorted(angles)
     plans = [model.sample_size(angle, **options) for angle in angles]
     n, low, high = (
         np.array([getattr(p, end) for p in plans], float) for end in ("n", "low", "high")
     )
     if not np.isfinite(n).any():
         raise ValueError(f"There is no curve to draw. {plans[0].reason}")
-    ax, rows = canvas.axes(ax, (6.4, 3.6)), model.n_samples_
+    ax, rows = canvas.axes(ax, (6.4, 3.6)), result.n_samples
     right = 2 * max(n[np.isfinite(n)].max(), high[np.isfinite(high)].max(initial=0), rows)
     artists = {
         "curve": ax.plot(n, angles, "o-")[0],

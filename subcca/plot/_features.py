@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Circle
 
-from subcca._estimators import parameters
+from subcca._base import checks
 from subcca._inference.intervals import Intervals
 from subcca._moments.scores import deviations_or_ones
 from subcca.plot import _canvas as canvas
@@ -25,12 +25,12 @@ def loadings(
     ax: Axes | None = None,
 ) -> Artists:
     """A view's ``top`` loadings in size, with any ``confidence_intervals``."""
-    model = canvas.fitted(model)
-    i = model._view_number(view)
+    result = canvas.result(model)
+    i = result.schema.layout.position(view)
     a = canvas.column(component, model.loadings_[i].shape[1])
-    canvas.check_intervals(model, intervals)
-    values, labels = model.loadings_[i][:, a], model._schema.layout.labels(i)
-    chosen = np.argsort(-np.abs(values), stable=True)[: parameters.count("top", top)]
+    canvas.check_intervals(result, intervals)
+    values, labels = model.loadings_[i][:, a], result.schema.layout.labels(i)
+    chosen = np.argsort(-np.abs(values), stable=True)[: checks.count("top", top)]
     chosen, places = chosen[values[chosen].argsort()], np.arange(len(chosen))
     caption = ["loading"]
     if intervals is not None and not intervals.identified[i][a]:
@@ -52,7 +52,7 @@ def loadings(
     ax.set(xlim=(-1.02, 1.02), ylim=(-0.7, len(chosen) - 0.3))
     ax.set_xlabel("\n".join(caption), **AS_TYPED)
     part = f": {len(chosen)} of {len(values)} columns" if len(chosen) < len(values) else ""
-    title = f"{canvas.view_names(model)[i]}, component {component}{part}"
+    title = f"{canvas.view_names(result)[i]}, component {component}{part}"
     ax.set_title(title, fontsize="medium", **AS_TYPED)
     return artists
 
@@ -64,8 +64,8 @@ def correlation_circle(
 
     The second score is made uncorrelated with the first, so a squared radius is a column's R².
     """
-    model, top = canvas.fitted(model), parameters.count("top", top)
-    structure, layout = model._structure, model._schema.layout
+    result, top = canvas.result(model), checks.count("top", top)
+    structure, layout = result.components.structure, result.schema.layout
     if len(components) != 2 or components[0] == components[1]:
         raise ValueError(f"components must be two different numbers; got {components!r}.")
     pair = [canvas.column(component, min(structure.counts)) for component in components]
@@ -109,5 +109,5 @@ def correlation_circle(
     adjusted = f", adjusted for component {components[0]}" if abs(overlap) > 0.005 else ""
     ax.set(xlabel=f"component {components[0]}", ylabel=f"component {components[1]}{adjusted}")
     above = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 3, "markerscale": 1.6}
-    legend = canvas.legend(ax, clouds, canvas.view_names(model), **above)
+    legend = canvas.legend(ax, clouds, canvas.view_names(result), **above)
     return {"ax": ax, "points": clouds, "names": names, "legend": legend}

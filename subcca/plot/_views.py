@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from subcca._estimators import parameters
+from subcca._base import checks
 from subcca._estimators.intersection import IntersectionFilter
 from subcca.plot import _canvas as canvas
 from subcca.plot._canvas import AS_TYPED, Artists
@@ -14,7 +14,8 @@ from subcca.plot._canvas import AS_TYPED, Artists
 
 def spectrum(model: Any, *, ax: Axes | None = None) -> Artists:
     """The eigenvalues of each view's mean projector in a filter. Those that it kept are filled."""
-    if not isinstance(canvas.fitted(model), IntersectionFilter):
+    result = canvas.result(model)
+    if not isinstance(model, IntersectionFilter):
         raise TypeError(
             "Only an IntersectionFilter has this spectrum. Fit one, or plot correlations."
         )
@@ -28,7 +29,7 @@ def spectrum(model: Any, *, ax: Axes | None = None) -> Artists:
         kept += ax.plot(places[:rank], values[:rank], linestyle="", zorder=3, **style)
     ax.set(xlabel="direction (filled: joint)", ylabel="eigenvalue", ylim=(-0.04, 1.04))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    labels = [f"{name}: {rank}" for name, rank in zip(canvas.view_names(model), model.ranks_)]
+    labels = [f"{name}: {rank}" for name, rank in zip(canvas.view_names(result), model.ranks_)]
     return {"ax": ax, "lines": lines, "kept": kept, "legend": canvas.legend(ax, kept, labels)}
 
 
@@ -47,7 +48,7 @@ def sharing(table: Any, *, top: int = 12, ax: Axes | None = None) -> Artists:
         cells = sets.setdefault(members, np.zeros((2, len(views))))
         cells[:, views.index(part.view)] = part.dimensions, part.variance
     partial = sorted((s for s in sets if 0 < len(s) < len(views)), key=lambda s: -sets[s][1].sum())
-    top = parameters.count("top", top)
+    top = checks.count("top", top)
     rows = [(f"{len(s)} views", s, sets[s]) for s in sorted(partial[:top], key=len, reverse=True)]
     if rest := partial[top:]:
         rows.append(

@@ -304,3 +304,18 @@ def test_a_filter_of_rank_zero_imputes_means_and_leaves_blank_rows(rng):
     noise[0][3] = np.nan
     np.testing.assert_allclose(model.impute(noise)[0][3], model.means_[0])
     assert np.isnan(model.impute([noise[0], None, None])[1][3]).all()
+
+
+@pytest.mark.parametrize("changes", [{"shrinkage": 0}, {"significance": 0.5, "missing": "em"}])
+def test_a_fitted_model_answers_from_its_fit(rng, estimator, changes):
+    views = planted(rng, 100, (30, 30, 20), (2.5, 0.8))[0]
+    model = estimator(1).fit(views)
+
+    def answers():
+        return str(model.summary(views, n_resamples=99)), str(model.sharing(views))
+
+    before = answers()
+    model.set_params(
+        **changes, **{"criterion": "sumcor"} if estimator is GCCA else {"max_angle": 0}
+    )
+    assert answers() == before

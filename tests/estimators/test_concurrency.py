@@ -11,8 +11,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from benchmarks.simulate import planted
 from subcca import GCCA, IntersectionFilter, load
-from subcca._moments import routes
-from tests.routes.feeding import assert_same_fit
+from subcca._model import stream
+from tests.data.sources.feeding import assert_same_fit
 
 
 def analysis(estimator, views):
@@ -89,7 +89,9 @@ def test_a_stream_is_read_whole_while_another_thread_adds_to_it(rng, hasty_threa
                 twins = [copy.copy(model), copy.deepcopy(model), pickle.loads(pickle.dumps(model))]
                 for own in (model, *twins, saved(False), saved(True)):
                     moments = own.moments_
-                    assert moments.pool.tally.products[:, -1, -1].sum() == pytest.approx(moments.n)
+                    assert moments.accumulator.sums.products[:, -1, -1].sum() == pytest.approx(
+                        moments.n
+                    )
                 np.testing.assert_allclose(model.loadings_[0], expected.loadings_[0], atol=1e-9)
                 np.testing.assert_allclose(model.score(batch), expected.score(batch))
         finally:
@@ -99,8 +101,8 @@ def test_a_stream_is_read_whole_while_another_thread_adds_to_it(rng, hasty_threa
 
 
 def test_unrelated_streams_do_not_wait_for_each_other(views, monkeypatch):
-    both_inside, added = threading.Barrier(2), routes.added
-    monkeypatch.setattr(routes, "added", lambda *args: (both_inside.wait(60), added(*args))[1])
+    both_inside, added = threading.Barrier(2), stream.accumulate
+    monkeypatch.setattr(stream, "accumulate", lambda *args: (both_inside.wait(60), added(*args))[1])
     with ThreadPoolExecutor(2) as pool:
         models = list(pool.map(lambda model: model.partial_fit(views), [GCCA(), GCCA()]))
     assert [model.n_samples_ for model in models] == [len(views[0])] * 2

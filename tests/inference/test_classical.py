@@ -113,7 +113,7 @@ def test_what_cannot_be_adjusted_is_refused(rng):
     views, confounds = noise(rng, 20), rng.normal(size=(20, 11))
     with pytest.raises(ValueError, match=r"at least 10 rows .* have 20, worth 9 after"):
         classical_test(views, confounds=confounds)
-    with pytest.raises(ValueError, match=r"Pass confounds= to Moments\.from_views"):
+    with pytest.raises(ValueError, match=r"give weights and confounds to Moments\.from_views"):
         classical_test(Moments.from_views(views), confounds=confounds)
     with pytest.raises(ValueError, match="carry their confounds already"):
         classical_test(Views(views, confounds=confounds), confounds=confounds[:, 0])

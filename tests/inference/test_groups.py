@@ -4,14 +4,11 @@ import numpy as np
 import pytest
 
 from benchmarks.simulate import planted
-from subcca import GCCA, IntersectionFilter, Views
-from subcca._inference.evidence import Evidence
-from subcca._inference.held_out import honest_correlations
-from subcca._spectral.projectors import pairwise_bases
+from subcca import GCCA, IntersectionFilter
+from subcca._inference.joint_rank import cross_validated_correlations
+from subcca._spectral.criteria import pairwise_bases
 from subcca._spectral.whitening import whiten
-from subcca._study.study import Study
-from subcca._views.cases import Extras
-from tests.checks import assert_rate_at_least, largest_angle
+from tests.checks import assert_rate_at_least, largest_angle, prepared
 
 
 def visits(rng, subjects, count, widths, effect):
@@ -73,8 +70,8 @@ def test_the_filter_allows_for_the_error_of_related_rows(rng):
 
 def test_the_filters_folds_keep_families_whole(rng):
     views, family, _ = families(rng, 200, (80, 80), (), 4)
-    study = Study.read(Views(views), "error", Extras(groups=family))
-    whitening = whiten(study.moments, [0.3, 0.3])
+    data = prepared(views, groups=family)
+    whitening = whiten(data.moments, [0.3, 0.3])
     bases = pairwise_bases(whitening.blocks, np.full((2, 2), 5))
     # The views are unrelated. With a row's relatives among the fitted ones, this is about 0.8.
-    assert abs(honest_correlations(whitening, Evidence(study, 0), bases)[0, 1].mean()) < 0.25
+    assert abs(cross_validated_correlations(whitening, data.resampler, bases)[0, 1].mean()) < 0.25

@@ -5,12 +5,12 @@ import pytest
 
 from benchmarks.simulate import planted
 from subcca import GCCA, IntersectionFilter, Moments
-from subcca._inference.evidence import Evidence
-from subcca._inference.influence import Influence
+from subcca._data.resampling import RowResampler
+from subcca._estimators.linear import result_of
+from subcca._inference.bootstrap import Influence
+from subcca._input.views import Views
 from subcca._moments.moments import measure
-from subcca._spectral import response
-from subcca._study.study import Study
-from subcca._views.container import Views
+from subcca._spectral import derivatives
 
 PAIRS = [[0, 4, 3], [4, 0, 3], [3, 3, 0]]
 
@@ -22,8 +22,8 @@ def uneven(rng):
 
 
 def assert_moves_match_refits(rng, model, views, tolerance):
-    target, moments = model.fit(views)._target, Moments.from_views(views)
-    reference, step = target.reference(moments), 1e-5
+    target, moments = result_of(model.fit(views)).solution, Moments.from_views(views)
+    reference, step = target.linearize(moments), 1e-5
     change = rng.standard_normal(moments.whitened.shape)
     change += change.T
 
@@ -33,10 +33,10 @@ def assert_moves_match_refits(rng, model, views, tolerance):
     def refit(sign):
         moved = moments.whitened + sign * step * change
         moved = Moments.from_covariance(moved, moments.ranks, moments.n)
-        found = [f.weights(d) for f, d in zip(moved.factors, target.reference(moved).directions)]
+        found = [f.weights(d) for f, d in zip(moved.factors, target.linearize(moved).directions)]
         return [w * np.sign(np.sum(w * d, axis=0)) for w, d in zip(found, reference.directions)]
 
-    moves = reference.respond(perturb, lambda leads, _: leads < -9, columns=True).moves
+    moves = reference.jvp(perturb, lambda leads, _: leads < -9, columns=True).moves
     for move, ahead, behind in zip(moves, refit(1), refit(-1)):
         error = np.abs((ahead - behind) / (2 * step) - move[:, 0]).max()
         assert error < tolerance * np.abs(move).max()
@@ -45,7 +45,7 @@ def assert_moves_match_refits(rng, model, views, tolerance):
 @pytest.mark.parametrize("direct", [1500, 0])
 @pytest.mark.parametrize("criterion", ["nuclear", "sumcor", "ssqcor", "maxvar"])
 def test_gcca_moves_as_its_refits_do(rng, uneven, criterion, direct, monkeypatch):
-    monkeypatch.setattr(response, "_DIRECT_UNKNOWNS", direct)
+    monkeypatch.setattr(derivatives, "_DIRECT_UNKNOWNS", direct)
     assert_moves_match_refits(rng, GCCA(3, criterion=criterion), uneven, 1e-3)
 
 
@@ -64,7 +64,7 @@ def test_the_filter_moves_as_its_refits_do(rng, uneven, k, weighting, tolerance)
 def test_pulls_have_the_variance_of_a_gaussian_covariance(rng, gaussian):
     moments, views = measure(Views(planted(rng, 20_000, (5, 6), (2,))[0]))
     probes = [np.eye(5), np.eye(6)]
-    influence = Influence(Evidence(Study(moments, views), 0), probes, gaussian)
+    influence = Influence(RowResampler(moments, views=views), probes, gaussian)
     found = np.hstack([np.sum(influence(i, p) ** 2, axis=1) for i, p in enumerate(probes)])
     ratios = found * moments.n / (1 + moments.whitened**2)
     assert ratios.mean() == pytest.approx(1, abs=0.05)

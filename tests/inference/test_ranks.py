@@ -3,7 +3,7 @@ import pytest
 
 from benchmarks.simulate import KINDS, planted
 from subcca import GCCA, IntersectionFilter, Moments
-from subcca._inference.tracy_widom import noise_threshold
+from subcca._inference.null import noise_threshold
 from tests.checks import assert_rate_at_least, canonical_correlations, combinations_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

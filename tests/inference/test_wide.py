@@ -6,7 +6,7 @@ import pytest
 from benchmarks.wide.cells import Cell, draw
 from benchmarks.wide.trials import rank_and_null_pvalue
 from subcca import GCCA, IntersectionFilter
-from subcca._spectral.eigen import largest_eigenvalues
+from subcca._base.linalg import largest_eigenvalues
 from tests.checks import EXHAUSTIVE, assert_rate_at_least
 
 CELLS = [

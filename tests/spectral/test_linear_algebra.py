@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import linalg, stats
 
-from subcca._spectral.eigen import top_eigen, top_singular
-from subcca._spectral.thin import polar, transpose_times
+from subcca._base.linalg import top_eigen, top_singular
+from subcca._base.thin import polar, transpose_times
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (5, 5), (41, 3), (30, 20)])

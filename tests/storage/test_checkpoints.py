@@ -5,6 +5,7 @@ from scipy import sparse
 
 from benchmarks.simulate import planted
 from subcca import GCCA, Moments, load
+from subcca._estimators.linear import result_of
 from tests.checks import assert_same_scores
 from tests.storage import examples
 
@@ -69,9 +70,11 @@ def test_sensitive_files_keep_what_others_refuse_or_leave_out(views, tmp_path):
 
 def test_a_neural_model_takes_sensitive_too(tmp_path):
     pytest.importorskip("torch")
-    model, X = examples.fitted("neural"), examples.rows()[0]
+    model, X = examples.model("neural").set_params(head=GCCA(shrinkage=0.1)), examples.rows()[0]
+    model.fit(X)
     for sensitive in (False, True):
         model.save(tmp_path / "file", sensitive=sensitive)
         loaded = load(tmp_path / "file")
         assert_same_scores(loaded.transform(X).values(), model.transform(X).values(), atol=0)
-        assert (loaded.head_._sums is not None) == sensitive
+        assert loaded.head.shrinkage == 0.1
+        assert (result_of(loaded.head_).sums is not None) == sensitive

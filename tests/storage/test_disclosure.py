@@ -10,8 +10,9 @@ import torch
 from scipy import optimize, sparse
 
 from subcca import GCCA, Moments, load
-from subcca._moments.census import Census
-from subcca._moments.tally import mirrored
+from subcca._estimators.linear import result_of
+from subcca._moments.sums import mirrored
+from subcca._moments.value_counts import ValueCounts
 from tests.checks import assert_same_scores
 from tests.storage.test_files import rewritten
 
@@ -87,15 +88,15 @@ def test_sums_with_a_lone_column_are_refused_and_others_are_not(pair, path, rout
         assert path.read_bytes() != b"earlier"
 
 
-def test_the_census_agrees_with_a_count_however_rows_are_cut(rng):
+def test_value_counts_agree_with_a_count_however_rows_are_cut(rng):
     for n in (1, 2, 5, 7, 90, 700):
         rows = rng.integers(4, size=(n, 300)) * (rng.random((n, 300)) < 3 / n) + rng.integers(2)
         expected = np.minimum([n - np.bincount(column).max() for column in rows.T], 3)
         first, second = np.split(rows, [rng.integers(n)])
         for found in (
-            Census.of([rows[:, :100], sparse.csr_array(rows[:, 100:])]),
-            Census.of([first]).plus([second]),
-            Census.of([second]) + Census.of([first]),
+            ValueCounts.of([rows[:, :100], sparse.csr_array(rows[:, 100:])]),
+            ValueCounts.of([first]).plus([second]),
+            ValueCounts.of([second]) + ValueCounts.of([first]),
         ):
             np.testing.assert_array_equal(found.differing.clip(0, 3), expected)
 
@@ -180,10 +181,10 @@ def test_a_handful_of_rows_is_refused(pair, path, n):
 
 def saved_groups(path):
     """Each group's sums of ``[x, 1]' [x, 1]``."""
-    tally = load(path).pool.tally
-    frame = tally.frame
+    sums = load(path).accumulator.sums
+    frame = sums.basis
     to_columns = np.block([[frame.colouring, np.zeros((frame.size, 1))], [frame.shift, 1]])
-    return np.array([to_columns.T @ mirrored(own) @ to_columns for own in tally.products])
+    return np.array([to_columns.T @ mirrored(own) @ to_columns for own in sums.products])
 
 
 def test_rows_before_and_after_a_fit_do_not_show_each_others_subjects(pair, path):
@@ -207,7 +208,7 @@ def test_a_subject_and_a_pair_in_two_groups_are_not_told_apart(rng, path):
 
 def lone_row(model, correlations):
     """The subject's first four cells, from their correlations with the fifth column."""
-    scale = model._structure.scales[0]
+    scale = result_of(model).components.structure.scales[0]
     return model.means_[0][:4] + correlations * scale[:4] * (N - 1) / np.sqrt(N)
 
 
@@ -223,12 +224,12 @@ def test_a_model_with_a_lone_column_saves_without_its_row(pair, path, missing, s
 
     guesses = [loaded.impute([np.array([[np.nan] * 4 + [2]]), None])[0][0, :4]]
     # The loadings are the correlation matrix times the weights, and the imputer knows most of it.
-    shape = loaded._completers[0].shape[:4]
+    shape = result_of(loaded).imputers[0].shape[:4]
     known = np.linalg.inv(np.eye(4) - shape @ shape.T)
-    weights = loaded.weights_[0] * loaded._structure.scales[0][:, None]
+    weights = loaded.weights_[0] * result_of(loaded).components.structure.scales[0][:, None]
     left = loaded.loadings_[0][:4] - known / known.diagonal().mean() @ weights[:4]
     guesses.append(lone_row(loaded, left @ weights[4] / (weights[4] @ weights[4])))
-    for matrix in loaded._noise.maps[:1]:
+    for matrix in result_of(loaded).null_model.maps[:1]:
         # A map is R inv(T), for the Cholesky factors of S and of (1 - c) S + c I.
         products = (np.eye(5) - (1 - shrinkage) * matrix.T @ matrix) / shrinkage
         if np.linalg.eigvalsh(products)[0] > 0:
@@ -242,9 +243,11 @@ def test_the_pilot_does_not_give_the_row(pair, path):
     X = with_column(pair, ONE)
     (fitted := GCCA(2).fit(X)).save(path)
     model, upper = load(path), np.triu_indices(5)
-    np.testing.assert_allclose(*(np.linalg.eigvalsh(own._pilot) for own in (model, fitted)))
-    weights = model.weights_[0] * model._structure.scales[0][:, None]
-    vectors = np.linalg.svd(model._pilot[:5, 5:])[0][:, :2]
+    np.testing.assert_allclose(
+        *(np.linalg.eigvalsh(result_of(own).whitened) for own in (model, fitted))
+    )
+    weights = model.weights_[0] * result_of(model).components.structure.scales[0][:, None]
+    vectors = np.linalg.svd(result_of(model).whitened[:5, 5:])[0][:, :2]
     basis = np.eye(25).reshape(25, 5, 5)[upper[0] * 5 + upper[1]]
     for signs in ([1, 1], [1, -1], [-1, 1], [-1, -1]):
         units = vectors * signs
@@ -268,7 +271,7 @@ def test_loadings_that_give_the_row_are_refused(pair, path):
     assert_refused(both, path, "differ from the rest")
 
     narrow = GCCA(1).fit([np.column_stack([x[:, :2], ONE]), y])
-    weights = narrow.weights_[0][:, 0] * narrow._structure.scales[0]
+    weights = narrow.weights_[0][:, 0] * result_of(narrow).components.structure.scales[0]
 
     def misfit(r):
         matrix = np.array([[1, r[0], r[1]], [r[0], 1, r[2]], [r[1], r[2], 1]])
@@ -284,7 +287,7 @@ def test_rare_genotypes_beside_an_outcome_save(rng, path, outcomes):
     genotypes = rng.binomial(2, np.geomspace(0.002, 0.4, 100), (300, 100))
     X = [genotypes, genotypes[:, -outcomes:] + rng.normal(size=(300, outcomes))]
     (model := GCCA(outcomes).fit(X)).save(path)
-    assert model._lone
+    assert result_of(model).near_constant
     assert_same_scores(load(path).transform(X), model.transform(X), atol=0)
 
 

@@ -1,7 +1,9 @@
 import json
 import os
 import pickle
+import re
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,7 +12,7 @@ from sklearn.base import clone
 
 from benchmarks.simulate import planted
 from subcca import GCCA, load
-from subcca._storage.archive import VERSION
+from subcca._base.archive import RECORDS, VERSION
 from tests.checks import assert_same_scores
 from tests.storage import examples
 
@@ -29,7 +31,7 @@ def rewritten(path, change):
             archive.writestr(name, content)
 
 
-@pytest.mark.parametrize("version", [1, 2, VERSION])
+@pytest.mark.parametrize("version", [1, 2, 2.1, VERSION])
 @pytest.mark.parametrize("name", ["gcca", "filter", "neural"])
 def test_a_file_of_every_version_opens_whole(name, version):
     if name == "neural":
@@ -39,7 +41,7 @@ def test_a_file_of_every_version_opens_whole(name, version):
     scores = np.hstack(list(model.transform(X, **extras).values()))[:10]
     np.testing.assert_allclose(scores, np.loadtxt(f"{stem}.csv", delimiter=","), atol=1e-9)
     fresh = examples.model(name).fit(X, **extras)
-    assert vars(model).keys() == vars(fresh).keys()
+    assert examples.attributes(model).keys() == examples.attributes(fresh).keys()
     assert model.get_params() == fresh.get_params()
     if name != "neural":
         assert model.summary(X, **extras).verdicts == ("real",)
@@ -47,7 +49,7 @@ def test_a_file_of_every_version_opens_whole(name, version):
         assert model.sample_size(10).n == pytest.approx(fresh.sample_size(10).n, rel=0.1)
 
 
-@pytest.mark.parametrize("version", [2, VERSION])
+@pytest.mark.parametrize("version", [2, 2.1, VERSION])
 @pytest.mark.parametrize("name", ["moments", "stream"])
 def test_a_stream_of_every_version_goes_on(name, version):
     found = load(examples.FOLDER / f"{name}-{version}.subcca")
@@ -56,6 +58,30 @@ def test_a_stream_of_every_version_goes_on(name, version):
     assert model.partial_fit(X, **extras).n_samples_ == 480
     expected = GCCA(1).fit(X, sample_weight=2, **extras).transform(X, **extras)
     assert_same_scores(model.transform(X, **extras).values(), expected.values())
+
+
+@pytest.mark.filterwarnings("ignore:These moments have no rows")
+@pytest.mark.parametrize("version", [2, VERSION])
+@pytest.mark.parametrize("name", examples.CASES)
+def test_every_route_and_option_answers_as_when_it_was_saved(name, version, path):
+    if "neural" in name:
+        pytest.importorskip("torch")
+    stem, (X, arguments) = examples.FOLDER / f"{name}-{version}", examples.rows_of(name)
+    expected = json.loads(Path(f"{stem}.json").read_text())
+    load(f"{stem}.subcca").save(path, sensitive=True)
+    for model in map(load, (f"{stem}.subcca", path)):
+        answers = examples.answers(model, X, arguments)
+        assert answers.keys() == expected.keys()
+        assert answers.pop("text") == expected["text"]
+        for key, values in answers.items():
+            np.testing.assert_allclose(values, expected[key], rtol=1e-9, atol=1e-9, err_msg=key)
+
+
+def test_the_records_of_a_file_are_those_that_the_manual_lists():
+    page = (Path(__file__).parents[2] / "docs" / "contributing.md").read_text()
+    page = page[page.index("| record |") :]
+    listed = re.findall(r"^\| `(\w+)` \| `([\w ]+)` \|", page, re.MULTILINE)
+    assert dict(listed) == {kind: " ".join(keys) for kind, (_, keys) in RECORDS.items()}
 
 
 @pytest.mark.parametrize(
@@ -124,7 +150,7 @@ def test_cut_foreign_and_newer_files_are_explained(views, path):
             load(path)
     for change, message in [
         (lambda text: json.dumps(json.loads(text) | {"version": 99}), "version 99.*Upgrade"),
-        (lambda text: text.replace('"Noise"', '"Popen"'), "not a subcca model"),
+        (lambda text: text.replace('"null_model"', '"Popen"'), "not a subcca model"),
         (lambda text: json.dumps(json.loads(text) | {"model": 3}), "holds no subcca model"),
     ]:
         path.write_bytes(whole)

@@ -1,0 +1,62 @@
+"""Random draws in batches: one answer on any number of threads, and a bar when it is slow."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+from tqdm import tqdm
+
+from subcca._base import checks
+from subcca._base.kernels import Array
+from subcca._base.threads import in_threads
+
+_BATCH_CELLS = 2**20
+_MOST_IN_A_BATCH = 250
+_QUIET_SECONDS = 2.0
+
+
+def batch_sizes(count: int, cells: int, most: int = sys.maxsize) -> list[int]:
+    """Split draws of this many numbers each into batches that stay small in memory."""
+    size = min(max(_BATCH_CELLS // max(cells, 1), 1), most)
+    return [min(size, count - start) for start in range(0, count, size)]
+
+
+def progress(label: str, total: int) -> tqdm:
+    """A bar that appears once a run has proved slow, on a terminal or in a notebook."""
+    hidden = False if "ipykernel" in sys.modules else None  # None asks whether it is a terminal
+    return tqdm(desc=label, total=total, delay=_QUIET_SECONDS, leave=False, disable=hidden)
+
+
+@dataclass(frozen=True)
+class Draws:
+    """How many draws to make, on how many threads, and the bar to report them to."""
+
+    count: int
+    threads: int | None
+    bar: tqdm
+
+    def draw(
+        self, work: Callable[[int, np.random.Generator], Array], seed: int, cells: int = 1
+    ) -> Array:
+        """Stack ``work(size, rng)`` over batches, each with a generator of its own."""
+        sizes = batch_sizes(self.count, cells, _MOST_IN_A_BATCH)
+
+        def run(batch: int) -> Array:
+            found = work(sizes[batch], np.random.default_rng([seed, batch]))
+            self.bar.update(0)
+            return found
+
+        return np.concatenate(in_threads(run, range(len(sizes)), threads=self.threads))
+
+    def share(self, work: Callable[[Array], Array], rows: Array) -> Array:
+        """Stack ``work`` over blocks of rows, where it makes ``count`` draws for each row."""
+        blocks = np.split(rows, np.cumsum(batch_sizes(len(rows), self.count))[:-1])
+        return np.concatenate(in_threads(work, blocks, threads=self.threads))
+
+
+@contextmanager
+def drawing(label: str, count: int, n_jobs: int | None, steps: int = 1) -> Iterator[Draws]:
+    with progress(label, steps) as bar:
+        yield Draws(count, checks.n_threads(n_jobs), bar)

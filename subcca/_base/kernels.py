@@ -1,0 +1,111 @@
+"""The one way that kernels are compiled, and the type of the arrays they work on."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numba
+from numba.extending import typeof_impl
+from numpy.typing import NDArray
+
+from subcca._base.kernel_cache import CacheFiles, fingerprint
+
+Array: TypeAlias = NDArray[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Sums may be reordered, so that they vectorize; NaN and infinity keep their meaning.
+_FASTMATH = ("reassoc", "contract")
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a serial kernel that releases the GIL, cached on disk where that is possible."""
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        return function
+    return cast(Function, Kernel(function))
+
+
+@dataclass
+class _Compiled:
+    dispatcher: Any
+    files: CacheFiles | None = None
+    recorded: int = 0  # how many of the misses had been seen when the checksums were last written
+
+    @functools.cached_property
+    def misses(self) -> Any:
+        """numba's own count, for each signature, of the times that it had to compile."""
+        return self.dispatcher.stats.cache_misses
+
+
+class Kernel:
+    """Goes to numba on first use, when all that it calls and reads has been defined."""
+
+    def __init__(self, function: Any) -> None:
+        functools.update_wrapper(self, function)
+        self._function, self._name = function, function.__qualname__
+        self._family: list[Kernel] = []  # itself, and the kernels that it reaches
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        compiled = self.compiled()
+        try:
+            result = compiled.dispatcher(*args, **keywords)
+        except Exception as error:
+            # A damaged file can raise anything. A kernel that ran may have written to its arrays.
+            unsaved = isinstance(error, OSError) and error.errno
+            if not compiled.files or (not unsaved and _can_run(compiled.dispatcher, args)):
+                raise
+            for member in self._family:
+                member._do_without_cache()
+            return self.compiled().dispatcher(*args, **keywords)
+        if len(compiled.misses) != compiled.recorded:
+            for member in self._family:
+                member._record_checksums()
+        return result
+
+    def __reduce__(self) -> str:
+        return str(self._name)
+
+    def compiled(self) -> _Compiled:
+        state = vars(self)  # no lock, which a fork could inherit while it is held
+        return cast(_Compiled, state.get("_own") or state.setdefault("_own", self._with_cache()))
+
+    def _with_cache(self) -> _Compiled:
+        mark, reached = fingerprint(self._function, repr((self._name, _FASTMATH, _OPTIONS)))
+        self._family = [self, *(other for other in reached if isinstance(other, Kernel))]
+        # numba watches only the function's own file, but names its cache after the function.
+        self._function.__qualname__ = f"{self._name}_{mark}"
+        try:
+            dispatcher = self._dispatcher(cache=True)
+        except (RuntimeError, OSError):  # neither the install nor the user's folder is writable
+            return _Compiled(self._dispatcher(cache=False))
+        files = CacheFiles(Path(dispatcher.stats.cache_path), mark)
+        files.drop_damaged()
+        return _Compiled(dispatcher, files)
+
+    def _dispatcher(self, cache: bool) -> Any:
+        return numba.njit(cache=cache, fastmath=set(_FASTMATH), **_OPTIONS)(self._function)
+
+    def _do_without_cache(self) -> None:
+        """The next process starts the cache afresh."""
+        if files := self.compiled().files:
+            self._own = _Compiled(self._dispatcher(cache=False))
+            files.drop_all()
+
+    def _record_checksums(self) -> None:
+        compiled = vars(self).get("_own")  # a cached caller brings its callees' code with it
+        if compiled and len(compiled.misses) != compiled.recorded:
+            compiled.recorded = len(compiled.misses)
+            if compiled.files:
+                compiled.files.record_checksums()
+
+
+@typeof_impl.register(Kernel)
+def _type_in_another_kernel(callee: Kernel, context: Any) -> Any:
+    return numba.typeof(callee.compiled().dispatcher)
+
+
+def _can_run(dispatcher: Any, args: tuple[Any, ...]) -> bool:
+    types = tuple(map(numba.typeof, args))
+    return any(signature[: len(types)] == types for signature in dispatcher.signatures)

@@ -1,0 +1,1 @@
+"""One method to a file. Each takes ``Data`` and gives a ``Solution``."""

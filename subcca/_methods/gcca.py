@@ -1,0 +1,195 @@
+"""Generalized CCA: choose the rank, maximize a criterion, and differentiate the solution."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import starmap
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from subcca._base import checks
+from subcca._base.archive import saved_as
+from subcca._base.kernels import Array
+from subcca._data.prepare import Data
+from subcca._inference.bootstrap import IsInsignificant, Linearization, Perturb, Perturbation
+from subcca._inference.ranks import shared_rank
+from subcca._input.layout import Layout, for_each_view
+from subcca._methods.protocol import TOO_FEW_DIMENSIONS, Method, Solution, check_components
+from subcca._moments.moments import Moments
+from subcca._spectral.components import Components, unit_columns
+from subcca._spectral.criteria import (
+    CRITERIA,
+    LocalOptimum,
+    is_eigenproblem,
+    local_optima,
+    pair_weights,
+    solve,
+)
+from subcca._spectral.derivatives import (
+    as_rows,
+    correlation_derivatives,
+    jvp,
+    next_component,
+    objective_derivatives,
+    strengths,
+    times,
+)
+from subcca._spectral.search import Stopping
+from subcca._spectral.whitening import BlockMatrix, Whitening, unshrunk_blocks
+
+_NOTHING_SHARED = (
+    "The views share nothing that can be told from noise (rank_ is 0). "
+    "The one component that was fitted should not be interpreted."
+)
+
+
+@saved_as("gcca_method", "n_components significance criterion view_weights tol max_iter")
+@dataclass(frozen=True)
+class GCCAMethod(Method):
+    criterion: str
+    view_weights: Any
+    tol: float
+    max_iter: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.choice("criterion", self.criterion, CRITERIA)
+        checks.count("max_iter", self.max_iter)
+        checks.number("tol", self.tol, 0, 1)
+
+    def solve(self, whitening: Whitening, data: Data) -> Solution:
+        """Find orthonormal ``W_i`` that maximize the criterion of the ``W_i' R_ij W_j``."""
+        pairs = pair_weights(self._view_weights(data.moments.layout), self.criterion)
+        k, rank = self._select(whitening, data)
+        stopping = Stopping(float(self.tol), int(self.max_iter))
+        W, n_iter, converged = solve(whitening.blocks.weighted(pairs), k, self.criterion, stopping)
+        messages: list[Warning] = [UserWarning(_NOTHING_SHARED)] if rank == 0 else []
+        if not converged:
+            message = f"The ascent had not converged after {self.max_iter} sweeps. Raise max_iter."
+            messages.append(ConvergenceWarning(message))
+        components = Components.from_directions(whitening, W)
+        return GCCASolution(
+            components, rank, self.criterion, pairs, n_iter, converged, warnings=tuple(messages)
+        )
+
+    def _select(self, whitening: Whitening, data: Data) -> tuple[int, int | None]:
+        """The number of components, and the rank if that decided it."""
+        moments = data.moments
+        if checks.is_auto(self.n_components):
+            rank = shared_rank(whitening, data.resampler, self.significance)
+            return min(max(rank, 1), *moments.ranks), rank
+        k = int(self.n_components)
+        if self.criterion != "maxvar":
+            check_components(k, moments, ', or use criterion="maxvar"')
+        elif k > (most := min(max(*moments.ranks, sum(moments.ranks) // 2), moments.n - 1)):
+            raise ValueError(
+                f"Views of ranks {moments.ranks} have room for {most} components, not {k}. "
+                f"Ask for at most {most}."
+            )
+        return k, None
+
+    def _view_weights(self, layout: Layout) -> Array | None:
+        if self.view_weights is None:
+            return None
+        values = for_each_view("view_weights", self.view_weights, layout.names)
+        weights = np.array([checks.number("Each of view_weights", w, 0, 1e15) for w in values])
+        if np.count_nonzero(weights) < 2:
+            raise ValueError(
+                f"view_weights must be positive for two views at least; got {self.view_weights!r}."
+            )
+        return weights
+
+
+@saved_as("gcca_solution", "components rank criterion pair_weights n_iter converged")
+@dataclass(frozen=True)
+class GCCASolution(Solution):
+    criterion: str
+    pair_weights: Array | None
+    n_iter: int
+    converged: bool
+
+    @property
+    def label(self) -> str:
+        return f" ({self.criterion})" if len(self.components.weights) > 2 else ""
+
+    def why_not_linearized(self, ranks: list[int]) -> str:
+        room = sum(ranks) - 1 if self.criterion == "maxvar" else min(ranks)
+        return "" if min(ranks) and self.components.k <= room else TOO_FEW_DIMENSIONS
+
+    def linearize(self, moments: Moments) -> Linearization:
+        R, k = unshrunk_blocks(moments), self.components.k
+        W = solve(R.weighted(self.pair_weights), k, self.criterion, Stopping()).directions
+        return GCCALinearization(R, W, self.criterion, self.pair_weights)
+
+
+class GapTest:
+    """Some views' components in their order, followed by the runner-up."""
+
+    def __init__(
+        self, blocks: BlockMatrix, views: Sequence[int], directions: list[Array], criterion: str
+    ) -> None:
+        self.views, self.criterion = views, criterion
+        self.blocks, self.rows = blocks.of(views), blocks.positions(views)
+        following = next_component(self.blocks, directions, criterion)
+        self.units = [unit_columns(np.hstack(pair)) for pair in zip(directions, following)]
+
+    def is_tied(self, perturb: Perturb, is_insignificant: IsInsignificant, columns: bool) -> Array:
+        change = [perturb(j, unit)[self.rows] for j, unit in zip(self.views, self.units)]
+        found = correlation_derivatives(self.blocks, self.units, change)
+        values, moves = strengths(*found, self.criterion)
+        k = len(values) - 1
+        close = is_insignificant(np.abs(values[:k, None] - values), moves[:k, None] - moves)
+        close[range(k), range(k)] = False
+        close[:, k] &= sum(unit[:, k].any() for unit in self.units) > 1
+        return np.asarray(close.any(axis=1) if columns else close[:, k])
+
+
+class GCCALinearization:
+    def __init__(
+        self,
+        blocks: BlockMatrix,
+        directions: list[Array],
+        criterion: str,
+        pair_weights: Array | None = None,
+    ) -> None:
+        self.blocks, self.directions, self.criterion = blocks, directions, criterion
+        self._pair_weights, self._weighted = pair_weights, blocks.weighted(pair_weights)
+        self._rivals = list(local_optima(self._weighted, directions, criterion))
+        self._contest = GapTest(self._weighted, range(len(blocks.sizes)), directions, criterion)
+        self.following = [unit[:, -1:] for unit in self._contest.units]
+        solutions = [self._contest.units, *(rival.bases for rival in self._rivals)]
+        self.probes = [np.hstack(parts) for parts in zip(*solutions)]
+
+    def jvp(
+        self, perturb: Perturb, is_insignificant: IsInsignificant, columns: bool
+    ) -> Perturbation:
+        blocks, criterion = self._weighted, self.criterion
+        if self._pair_weights is not None:
+            perturb = partial(_weighted, perturb, self._pair_weights.repeat(blocks.sizes, axis=1))
+
+        def change(vectors: list[Array]) -> list[Array]:
+            return list(starmap(perturb, enumerate(vectors)))
+
+        def is_close(rival: LocalOptimum) -> bool:
+            holder = [w[:, rival.columns] for w in self.directions]
+            ours, our_moves = objective_derivatives(blocks, holder, criterion, change(holder))
+            theirs, moves = objective_derivatives(
+                blocks, rival.bases, criterion, change(rival.bases)
+            )
+            return bool(is_insignificant(np.array(ours - theirs), our_moves - moves))
+
+        moves = jvp(blocks, self.directions, criterion, change(self.directions), columns)
+        steps = []
+        if criterion != "nuclear" and not is_eigenproblem(blocks, 1, criterion):
+            # Each stage builds on the one before, so their order shapes the span.
+            turns = [as_rows(times(w.T, move)) for w, move in zip(self.directions, moves)]
+            steps.append(np.hstack(turns) / np.sqrt(2 * len(turns)))
+        is_tied = [self._contest.is_tied(perturb, is_insignificant, columns)] * len(moves)
+        alternatives = [rival.complete() for rival in self._rivals if is_close(rival)]
+        return Perturbation(moves, steps, is_tied, alternatives)
+
+
+def _weighted(perturb: Perturb, scales: Array, view: int, vectors: Array) -> Array:
+    return perturb(view, vectors) * scales[view][:, None, None]

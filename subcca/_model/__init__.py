@@ -1,0 +1,1 @@
+"""A fit as a value, and the functions of it."""

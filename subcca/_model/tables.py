@@ -1,0 +1,89 @@
+"""A fit's answers as labelled pandas tables. Components are numbered from 1."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from subcca._base import checks
+from subcca._base.kernels import Array
+from subcca._inference.sharing import MOST_VIEWS, shared_parts
+from subcca._input.layout import Layout
+from subcca._input.source import Source
+from subcca._model.result import FitResult
+from subcca._model.validate import data_for
+from subcca._spectral.whitening import whiten
+
+
+def loadings(result: FitResult) -> Any:
+    return _by_feature(result.schema.layout, result.components.loadings)
+
+
+def cross_loadings(result: FitResult, view: Hashable | None) -> Any:
+    structure, layout = result.components.structure, result.schema.layout
+    if view is None:
+        mixtures = [structure.summed(others) for others in _others(layout)]
+    else:
+        mixtures = [structure.pick([layout.position(view)])] * len(layout.names)
+    return _by_feature(layout, [*map(np.matmul, structure.columns, mixtures)])
+
+
+def explained_variance(result: FitResult, by_others: bool) -> Any:
+    layout, explained = result.schema.layout, result.components.structure.explained
+    rows = [explained(i, others if by_others else [i]) for i, others in enumerate(_others(layout))]
+    index = _pandas().Index(layout.names, name="view", tupleize_cols=False)
+    return _frame([row[None] for row in rows], index)
+
+
+def top_features(result: FitResult, n: int) -> Any:
+    n, layout, components, rows = checks.count("n", n), result.schema.layout, result.components, []
+    for a in range(max(components.structure.counts)):
+        for i, (loadings, weights) in enumerate(zip(components.loadings, components.weights)):
+            if a < loadings.shape[1]:
+                labels, order = layout.labels(i), np.argsort(-np.abs(loadings[:, a]), stable=True)
+                rows += [
+                    (a + 1, layout.names[i], labels[j], loadings[j, a], weights[j, a])
+                    for j in order[:n]
+                    if components.structure.scales[i][j]
+                ]
+    return _pandas().DataFrame(rows, columns=["component", "view", "feature", "loading", "weight"])
+
+
+def sharing(result: FitResult, source: Source, max_angle: float | None, random_state: Any) -> Any:
+    angle = getattr(result.method, "max_angle", 15.0) if max_angle is None else max_angle
+    angle, names = checks.number("max_angle", angle, 0, 90), result.schema.layout.names
+    if len(names) > MOST_VIEWS:
+        raise ValueError(f"sharing tries every subset of at most {MOST_VIEWS} views. Fit fewer.")
+    with data_for(result, source, random_state) as (data, _, _):
+        whitening = whiten(data.moments, result.shrinkage.tolist())
+        parts = shared_parts(whitening, data.resampler, result.method.significance, angle)
+    kinds = {len(names) - 1: "joint", 0: "private"}
+    rows = [
+        (names[i], kinds.get(len(others), "partial"), tuple(names[j] for j in others), *sizes)
+        for i, others, *sizes in parts
+    ]
+    return _pandas().DataFrame(
+        rows, columns=["view", "kind", "shared_with", "dimensions", "variance"]
+    )
+
+
+def _others(layout: Layout) -> list[list[int]]:
+    return [[j for j in range(len(layout.names)) if j != i] for i in range(len(layout.names))]
+
+
+def _by_feature(layout: Layout, blocks: Sequence[Array]) -> Any:
+    pairs = [(name, label) for i, name in enumerate(layout.names) for label in layout.labels(i)]
+    return _frame(blocks, _pandas().MultiIndex.from_tuples(pairs, names=["view", "feature"]))
+
+
+def _frame(blocks: Sequence[Array], index: Any) -> Any:
+    """A view with fewer components than another has NaN for the rest."""
+    k, pandas = max(block.shape[1] for block in blocks), _pandas()
+    padded = [np.pad(b, ((0, 0), (0, k - b.shape[1])), constant_values=np.nan) for b in blocks]
+    return pandas.DataFrame(np.vstack(padded), index, pandas.RangeIndex(1, k + 1, name="component"))
+
+
+def _pandas() -> Any:
+    import pandas  # slow to import, and a fit on arrays does not need it
+
+    return pandas

@@ -1,0 +1,273 @@
+"""Sums of products in random folds of the rows, which can be resampled when the rows are gone."""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from subcca._base.kernels import Array, kernel
+from subcca._base.threads import allowed_threads, in_threads
+from subcca._input.blocks import Block, adjoined, dense
+from subcca._input.source import MOST_FOLD_COLUMNS
+from subcca._moments.basis import Basis
+from subcca._moments.gram import SYRK, Reader, add_gram, anchor, in_parts
+from subcca._moments.gram_sparse import add_sparse_products, stays_sparse
+
+N_FOLDS, FEWEST_FOLDS = 61, 20
+_USUAL_CELLS = 2**25
+_FOLD_CHUNK_CELLS = 2**19
+_WINDOW_CELLS, _WINDOW_ROWS_PER_GROUP = 2**18, 192
+_MOST_CELLS_AT_ONCE = 2**24
+# Dealing a row costs about as much as reading this many of its cells.
+_ROW_COST = 48
+
+
+def affordable(rank: int) -> bool:
+    """Whether all the groups of whitened views this wide fit in their budget of 256 MiB."""
+    return affordable_count(rank) == N_FOLDS
+
+
+def affordable_count(rank: int) -> int:
+    """The groups to keep where rows cannot be: fewer past 256 MiB, and none past 2 GiB."""
+    return min(max(_USUAL_CELLS // (rank + 1) ** 2, FEWEST_FOLDS), N_FOLDS) * (
+        rank <= MOST_FOLD_COLUMNS
+    )
+
+
+def fold_products(
+    reader: Reader,
+    labels: Array,
+    prepare: Callable[[slice, Array], object] | None = None,
+    right: Array | None = None,
+) -> Array:
+    """Sums of ``[z, 1]' [z, 1]``, or of ``[z, 1]' z @ right``, over the rows of each label.
+
+    ``prepare`` may first change each chunk of rows in place.
+    """
+    count, width = int(labels.max()) + 1, reader.width
+    matrix = np.empty((0, 0)) if right is None else np.vstack([right, np.zeros(right.shape[1])])
+    size = max(_FOLD_CHUNK_CELLS // (width + 1), 32 * count)
+
+    def accumulate(part: range) -> Array:
+        products = np.zeros((count, width + 1, matrix.shape[1] or width + 1))
+        for place, chunk in reader.chunks(part, size):
+            if prepare:
+                prepare(place, chunk)
+            order = np.argsort(labels[place].astype(np.uint16), kind="stable")
+            ends = np.bincount(labels[place], minlength=count).cumsum()
+            _add_products(chunk, order, ends, matrix, products)
+        return products
+
+    return reduce(operator.iadd, reader.in_parts(accumulate, squares=2 * count))
+
+
+@kernel
+def _add_products(chunk: Array, order: Array, ends: Array, right: Array, products: Array) -> None:
+    start, term = 0, np.empty(products[0].shape)
+    for group, end in enumerate(ends):
+        if end > start:
+            rows = np.ones((end - start, chunk.shape[1] + 1))
+            for i in range(len(rows)):
+                source = chunk[order[start + i]]
+                for j in range(len(source)):
+                    rows[i, j] = source[j]
+            np.dot(rows.T, rows @ right if right.size else rows, term)
+            total, flat = products[group].reshape(-1), term.reshape(-1)
+            for i in range(len(total)):
+                total[i] += flat[i]
+        start = end
+
+
+def merged_folds(sizes: Array, sources: Array) -> Array:
+    """Which groups of these sizes another part's groups join: empty ones first, then any.
+
+    Group 0 is for rows that were not assigned at random, and joins its like.
+    """
+    if len(sizes) == 1:
+        return np.zeros_like(sources)
+    order = np.random.default_rng(int(sizes.sum().view(np.uint64))).permutation(len(sizes) - 1) + 1
+    order = order[np.argsort(sizes[order] > 0, stable=True)]
+    return np.where(sources > 0, order[(np.cumsum(sources > 0) - 1) % len(order)], 0)
+
+
+def folds_for_resampling(groups: Array, n: int) -> Array | None:
+    """Return the sums of the folds, rescaled to represent all n rows, if they have enough.
+
+    Rows that were summed without folds are in slot 0. If the folds hold a fraction f of the
+    weight, their deviations from the mean are divided by sqrt(f), for the full sample's variance.
+    """
+    used = groups[1:, -1, -1] > 0
+    assigned = groups[1:] if used.all() else groups[1:][used]
+    if not groups[0, -1, -1] or not len(assigned):
+        return assigned if len(assigned) else None
+    sizes, total = assigned[:, -1, -1], groups.sum(axis=0)
+    share = sizes.sum() / total[-1, -1]
+    if share < 0.5 and share * n < max(10 * len(total), 1000):
+        return None
+    shares = (sizes / sizes.sum())[:, None, None]
+    return shares * total + (assigned - shares * assigned.sum(axis=0)) / np.sqrt(share)
+
+
+class HostRows:
+    """Blocks side by side. ``position`` counts the earlier rows, and seeds the folds."""
+
+    def __init__(self, blocks: Sequence[Block], weights: Array | None, position: int) -> None:
+        self.blocks, self.weights, self.position = adjoined(blocks), weights, position
+        self.n_rows, self.width = blocks[0].shape[0], sum(block.shape[1] for block in blocks)
+
+    def anchor(self) -> Basis:
+        shift, gain = map(np.concatenate, zip(*map(anchor, self.blocks)))
+        with np.errstate(divide="ignore"):  # the sums will show an infinity
+            return Basis(shift, 1 / gain)
+
+    def extremes(self) -> Array:
+        ends = [(dense(block.min(axis=0)), dense(block.max(axis=0))) for block in self.blocks]
+        return np.hstack([np.vstack(pair) for pair in ends]).astype(np.float64)
+
+    def table(self) -> Array:
+        return np.hstack([dense(block) for block in self.blocks])
+
+    def products(self, basis: Basis, n_folds: int) -> Array:
+        """Upper triangles of the weighted sums of ``[u, 1]' [u, 1]``, as in ``FoldSums``."""
+        shape = (1 + n_folds, basis.size + 1, basis.size + 1)
+        if basis.root is None and stays_sparse(self.blocks, basis.shift):
+            out, labels = np.zeros(shape), _labels(self.position, self.n_rows, n_folds)
+            weights = np.ones(self.n_rows) if self.weights is None else self.weights
+            add_sparse_products(self.blocks, basis.shift, 1 / basis.scale, weights, labels, out)
+            return out
+        size = max(_WINDOW_CELLS // self.width, _WINDOW_ROWS_PER_GROUP * max(n_folds, 2))
+
+        def accumulate(part: range) -> Array:
+            out, buffer = np.zeros(shape), np.empty((min(size, len(part)), self.width + 1))
+            for start in range(part.start, part.stop, size):
+                rows = range(start, min(start + size, part.stop))
+                places, edges = sort_by_fold(self.position + start, len(rows), n_folds)
+                window = buffer[: len(rows)]
+                self._read(basis, rows, places, window)
+                _add_groups(SYRK, _mapped(window, basis), edges, np.ones(len(out), bool), out)
+            return out
+
+        parts = self._shared(accumulate, held=shape[0] * shape[1])
+        with np.errstate(invalid="ignore", over="ignore"):
+            return reduce(operator.iadd, parts)
+
+    def add_to(self, products: Array, basis: Basis, max_squares: Array) -> bool:
+        """Add in place, unless the squares of some ``u`` would exceed its limit, or be NaN."""
+        n_folds, cells = len(products) - 1, self.n_rows * self.width
+        few_sums = products.size < cells / 4 or cells > _MOST_CELLS_AT_ONCE
+        if few_sums or stays_sparse(self.blocks, basis.shift):
+            found = self.products(basis, n_folds)
+            if fits := bool((squares(found) <= max_squares).all()):
+                products += found
+            return fits
+        # New squares for every group would cost more than a batch's products do.
+        places, edges = sort_by_fold(self.position, self.n_rows, n_folds)
+        read = np.empty((self.n_rows, self.width + 1))
+        self._shared(lambda rows: self._read(basis, rows, places[rows.start : rows.stop], read))
+        window, threads = _mapped(read, basis), range(allowed_threads())
+        sums = self._shared(lambda rows: _squares(window[rows.start : rows.stop]))
+        if not np.all(sum(sums) <= max_squares):
+            return False
+        due = [np.arange(len(products)) % len(threads) == thread for thread in threads]
+        try:
+            in_threads(
+                lambda own: _add_groups(SYRK, window, edges, own, products),
+                due,
+                cells * self.width,
+            )
+        except KeyboardInterrupt:  # take the batch out again
+            _add_groups(SYRK, window, edges, ~np.any(due, axis=0), products, -1.0)
+            raise
+        return True
+
+    def _shared(self, work: Callable[[range], Any], held: int = 0) -> list[Any]:
+        return in_parts(work, self.n_rows, self.width + _ROW_COST, held)
+
+    def _read(self, basis: Basis, rows: range, places: Array, window: Array) -> None:
+        """Put each row's ``[standardized, 1] * sqrt(weight)`` in its place."""
+        taken, at, gain = slice(rows.start, rows.stop), 0, 1 / basis.scale
+        roots = np.ones(len(rows)) if self.weights is None else np.sqrt(self.weights[taken])
+        for block in self.blocks:
+            _place(dense(block[taken]), basis.shift, gain, roots, places, window, at)
+            at += block.shape[1]
+
+
+def squares(products: Array) -> Array:
+    """Each coordinate's sum of squares, over all groups."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return products.diagonal(axis1=1, axis2=2).sum(axis=0)[:-1]
+
+
+def _mapped(window: Array, basis: Basis) -> Array:
+    if basis.inverse is None:
+        return window
+    mapped = np.empty((len(window), basis.size + 1))
+    with np.errstate(invalid="ignore", over="ignore"):
+        np.matmul(window[:, :-1], basis.inverse, out=mapped[:, :-1])
+    mapped[:, -1] = window[:, -1]
+    return mapped
+
+
+@kernel
+def _squares(rows: Array) -> Array:
+    sums = np.zeros(rows.shape[1] - 1)
+    for row in rows:
+        for j in range(len(sums)):
+            sums[j] += row[j] * row[j]
+    return sums
+
+
+@kernel
+def _labels(position: int, count: int, n_folds: int) -> Array:
+    """From 1, or all 0 without groups. Steele, Lea and Flood's SplitMix64 of each position.
+
+    The labels are independent, so the groups show the full variance of a sorted table too.
+    """
+    labels = np.zeros(count, np.uint8)
+    for i in range(count if n_folds else 0):
+        z = np.uint64(position + i + 1) * np.uint64(0x9E3779B97F4A7C15)
+        z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        labels[i] = np.uint64(1) + (((z >> np.uint64(32)) * np.uint64(n_folds)) >> np.uint64(32))
+    return labels
+
+
+@kernel
+def sort_by_fold(position: int, count: int, n_folds: int) -> tuple[Array, Array]:
+    """Each row's place once the rows are sorted by group, and where the groups start and end."""
+    labels, edges = _labels(position, count, n_folds), np.zeros(n_folds + 2, np.int64)
+    places = np.empty(count, np.int64)
+    for i in range(count):
+        places[i] = edges[labels[i] + 1]
+        edges[labels[i] + 1] += 1
+    for group in range(n_folds + 1):
+        edges[group + 1] += edges[group]
+    for i in range(count):
+        places[i] += edges[labels[i]]
+    return places, edges
+
+
+@kernel
+def _place(
+    source: Array, shift: Array, gain: Array, roots: Array, places: Array, out: Array, at: int
+) -> None:
+    # Unsigned indexes spare the short loop numba's test for negative ones.
+    first, width = np.uint64(at), np.uint64(source.shape[1])
+    for i in range(len(source)):
+        root, place = roots[i], np.uint64(places[i])
+        out[place, -1] = root
+        for j in range(width):
+            out[place, first + j] = (source[i, j] - shift[first + j]) * gain[first + j] * root
+
+
+@kernel
+def _add_groups(
+    syrk: Any, rows: Array, edges: Array, due: Array, out: Array, sign: float = 1.0
+) -> None:
+    """Add the products of the groups that are due, and strike them off."""
+    for group in range(len(out)):
+        if due[group] and edges[group + 1] > edges[group]:
+            add_gram(syrk, rows[edges[group] : edges[group + 1]], out[group], sign)
+        due[group] = False

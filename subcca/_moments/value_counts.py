@@ -1,0 +1,250 @@
+"""Find the lone columns: those in which all subjects but one or two have the same value.
+
+The covariances with such a column are, up to a factor, the row of the subject who differs, or the
+sum of the two. Sums cannot show which columns those are, so the rows are asked.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from subcca._base.archive import saved_as
+from subcca._base.kernels import Array, kernel
+from subcca._base.linalg import spans
+from subcca._input.blocks import Block
+from subcca._moments.basis import MeanAndCovariance
+
+if TYPE_CHECKING:
+    pass
+
+# This many subjects must differ from the commonest value.
+ENOUGH = 3
+_ROUNDING = 4 * float(np.finfo(np.float64).eps)
+_FIRST_ROWS, _WINDOW_CELLS, _SPARSE_ROWS = 8, 2**18, 2**14
+
+
+@saved_as("value_counts", "values counts")
+@dataclass(frozen=True)
+class ValueCounts:
+    """Each column's first three values, and how often each was seen, up to three times.
+
+    That is enough to merge. A column in which enough subjects differ is cleared: it is read no
+    further, and its values are forgotten. A few rows clear most columns.
+    """
+
+    values: Array
+    counts: Array
+
+    @classmethod
+    def empty(cls, width: int) -> "ValueCounts":
+        return cls(np.zeros((width, ENOUGH)), np.zeros((width, ENOUGH), np.int8))
+
+    @classmethod
+    def of(cls, blocks: Sequence[Block]) -> "ValueCounts":
+        """Of blocks side by side. Holes do not count."""
+        return cls.empty(sum(block.shape[1] for block in blocks))._counting(blocks)
+
+    @classmethod
+    def of_measured(
+        cls, blocks: Sequence[Block], means: Sequence[Array], scales: Sequence[Array]
+    ) -> "ValueCounts":
+        """Spares the constant columns, which would be read to their end."""
+        if all(isinstance(b, np.ndarray) and _all_differ(_table(b[: ENOUGH + 1])) for b in blocks):
+            return cls(*_all_cleared(sum(map(len, means))))
+        mean, scale = np.concatenate(means), np.concatenate(scales)
+        constant = cls.of([np.tile(mean, (min(blocks[0].shape[0], ENOUGH), 1))])
+        found = cls.empty(len(mean)).cleared(scale == 0)._counting(blocks)
+        return constant.where(scale == 0, found)
+
+    @classmethod
+    def of_sums(cls, mean: Array, deviations: Array, n: int) -> "ValueCounts":
+        """Without rows: the constant columns, and those that seem 0 in all rows but one or two."""
+        carriers = n * (mean / (np.hypot(mean, deviations) + 1e-300)) ** 2
+        few = np.rint(carriers) * (np.abs(carriers - np.rint(carriers)) < 1e-9)
+        lone = (few > 0) & (few < ENOUGH) & (few < n)
+        rows = np.arange(min(n, 2 * ENOUGH))[:, None]
+        found = cls.of([np.where(lone, (rows < few) * mean * n / few.clip(1), mean)])
+        return found.cleared(~lone & (deviations > _ROUNDING * np.abs(mean)))
+
+    @classmethod
+    def side_by_side(cls, parts: Sequence["ValueCounts"]) -> "ValueCounts":
+        return cls(np.vstack([p.values for p in parts]), np.vstack([p.counts for p in parts]))
+
+    @property
+    def differing(self) -> Array:
+        """How many subjects differ from each column's commonest value; at least 3 once cleared."""
+        return _differing(self.counts)
+
+    @property
+    def lone(self) -> Array:
+        return _lone(self.counts)
+
+    def plus(self, blocks: Sequence[Block]) -> "ValueCounts":
+        """With more rows."""
+        if not len(_undecided(self.counts)):
+            return self
+        return ValueCounts(self.values.copy(), self.counts.copy())._counting(blocks)
+
+    def __add__(self, other: "ValueCounts") -> "ValueCounts":
+        values, counts = self.values.copy(), self.counts.copy()
+        columns = np.arange(len(values)).repeat(ENOUGH)
+        _add_cells(
+            values, counts, columns, other.values.flatten(), other.counts.astype(int).ravel()
+        )
+        return ValueCounts(values, counts)
+
+    def __getitem__(self, columns: slice) -> "ValueCounts":
+        return ValueCounts(self.values[columns], self.counts[columns])
+
+    def recoded(self, order: Array) -> "ValueCounts":
+        """With its columns in this order, where -1 is a column of zeros."""
+        zeros = ValueCounts.of([np.zeros((min(self.counts[0].sum(), ENOUGH), len(order)))])
+        return ValueCounts(self.values[order], self.counts[order]).where(order >= 0, zeros)
+
+    def where(self, chosen: Array, other: "ValueCounts") -> "ValueCounts":
+        """Ours in the chosen columns, and the other's in the rest."""
+        pairs = (self.values, other.values), (self.counts, other.counts)
+        return ValueCounts(*(np.where(chosen[:, None], *pair) for pair in pairs))
+
+    def cleared(self, chosen: Array) -> "ValueCounts":
+        return ValueCounts(*_all_cleared(len(chosen))).where(chosen, self)
+
+    def _counting(self, blocks: Sequence[Block]) -> "ValueCounts":
+        """In place."""
+        for block, span in zip(blocks, spans(block.shape[1] for block in blocks)):
+            _add_block(self.values[span], self.counts[span], block)
+        return self
+
+
+def rare_references(spread: MeanAndCovariance, subjects: Array, n: float, most: int) -> Array:
+    """Mark the first of adjacent indicators whose left-out level has from 1 to ``most`` subjects.
+
+    No one column shows that level, but their sum does. ``subjects`` counts the rows of ``n`` in
+    which each of the last columns is 1.
+    """
+    skip = len(spread.basis.scale) - len(subjects)
+    mean = (spread.basis.shift + spread.basis.in_columns(spread.mean))[skip:]
+    binary = _is_binary(mean, spread.deviations[skip:].clip(0, 1) ** 2)
+    totals = np.cumsum([0, *np.where(binary, subjects / n, 2)])
+    stops = np.searchsorted(totals, totals[:-1] + 1 - 0.01 / n) - 1
+    found = totals[stops] - totals[:-1] > 1 - (most + 0.5) / n
+    found &= stops > np.arange(len(stops)) + 1
+    if found.any():
+        terms = np.where(binary, np.vstack([spread.basis.colouring[:, skip:], mean]), 0)
+        running = np.pad(terms.cumsum(axis=1), ((0, 0), (1, 0)))
+        sums = running[:, stops[found]] - running[:, :-1][:, found]
+        found[found] = _is_binary(sums[-1], np.sum(spread.covariance @ sums[:-1] * sums[:-1], 0))
+    return np.asarray(found)
+
+
+def _is_binary(mean: Array, variance: Array) -> Array:
+    share = mean.clip(0, 1)
+    return np.asarray(np.isclose(variance, share * (1 - share), 1e-4, 0) & (share == mean))
+
+
+def undecided_windows(counts: Array, n: int, least: int = 0) -> Iterator[tuple[slice, Array]]:
+    """Ever more rows at a time, and the columns that are still undecided, while there are any."""
+    start, size = 0, _FIRST_ROWS
+    while start < n and len(columns := _undecided(counts)):
+        yield slice(start, start + size), columns
+        most = max(_WINDOW_CELLS // len(columns), _FIRST_ROWS, least)
+        start, size = start + size, min(32 * size, most)
+
+
+def _add_block(values: Array, counts: Array, block: Block) -> None:
+    is_dense = isinstance(block, np.ndarray)
+    for rows, columns in undecided_windows(counts, block.shape[0], 0 if is_dense else _SPARSE_ROWS):
+        window = block[rows] if len(columns) == len(counts) else block[rows][:, columns]
+        if is_dense:
+            count_rows(values, counts, columns, _table(window))
+            continue
+        cells = window.tocoo()
+        cells.sum_duplicates()
+        ones = np.ones(len(cells.data), int)
+        zeros = window.shape[0] - np.bincount(cells.col, minlength=len(columns))
+        _add_cells(values, counts, columns[cells.col], cells.data.astype(np.float64), ones)
+        _add_cells(values, counts, columns, np.zeros(len(columns)), zeros)
+
+
+def _table(window: Array) -> Array:
+    """Of one type, so that the kernels are compiled once."""
+    return np.array(window, np.float64, order="C")
+
+
+@kernel
+def _all_differ(rows: Array) -> bool:
+    """Whether these few rows clear every column, as those of measurements do."""
+    for i in range(len(rows)):
+        for before in range(i):
+            for j in range(rows.shape[1]):
+                if not abs(rows[before, j] - rows[i, j]) > _ROUNDING * abs(rows[i, j]):
+                    return False
+    return len(rows) > ENOUGH
+
+
+@kernel
+def _all_cleared(width: int) -> tuple[Array, Array]:
+    values, counts = np.empty((width, ENOUGH)), np.empty((width, ENOUGH), np.int8)
+    for j in range(width):
+        _clear(values, counts, j)
+    return values, counts
+
+
+@kernel
+def _clear(values: Array, counts: Array, j: int) -> None:
+    """Made-up values, which clear any column that they are added to."""
+    for a in range(ENOUGH):
+        values[j, a], counts[j, a] = a, ENOUGH
+
+
+@kernel
+def _differing(counts: Array) -> Array:
+    found = np.empty(len(counts), np.int64)
+    for j in range(len(counts)):
+        a, b, c = counts[j, 0], counts[j, 1], counts[j, 2]
+        found[j] = a + b + c - max(a, b, c)
+    return found
+
+
+@kernel
+def _lone(counts: Array) -> Array:
+    differing = _differing(counts)
+    return (differing > 0) & (differing < ENOUGH)
+
+
+@kernel
+def _undecided(counts: Array) -> Array:
+    return np.flatnonzero(_differing(counts) < ENOUGH)
+
+
+@kernel
+def count_rows(values: Array, counts: Array, columns: Array, rows: Array) -> None:
+    for i in range(len(rows)):
+        for at in range(len(columns)):
+            j = columns[at]
+            if rows[i, at] != values[j, 0] or counts[j, 0] < ENOUGH:
+                _add(values, counts, j, rows[i, at], 1)
+
+
+@kernel
+def _add_cells(values: Array, counts: Array, columns: Array, cells: Array, times: Array) -> None:
+    for at in range(len(columns)):
+        _add(values, counts, columns[at], cells[at], times[at])
+
+
+@kernel
+def _add(values: Array, counts: Array, j: int, value: float, times: int) -> None:
+    if np.isnan(value) or not times:
+        return
+    for a in range(ENOUGH):
+        if not counts[j, a]:
+            values[j, a] = value
+        if abs(values[j, a] - value) <= _ROUNDING * abs(value):
+            counts[j, a] = min(counts[j, a] + times, ENOUGH)
+            x, y, z = counts[j, 0], counts[j, 1], counts[j, 2]
+            if x + y + z - max(x, y, z) < ENOUGH:
+                return
+            break
+    _clear(values, counts, j)

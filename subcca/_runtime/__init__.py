@@ -1,1 +1,0 @@
-"""What every layer needs from the machine: compiled kernels, threads and memory."""

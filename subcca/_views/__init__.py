@@ -1,1 +1,0 @@
-"""Lists, tables and frames in; checked, named column blocks out. No statistics."""
