@@ -2,8 +2,8 @@
 
 A wide view's rows are nearly orthogonal, so its ridge hat matrix is nearly diagonal. Flips leave
 a diagonal alone, and take any other pattern that two views have in common for signal. Removing
-the mean or a score from rows of unequal size leaves such a pattern. So each side's rows are first
-brought to one size, and it then loses its own directions.
+the mean or a score from rows of unequal size leaves such a pattern. So each side's rows are
+reweighted to one size before that side's nuisance directions are removed.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,32 +21,36 @@ _TINY = 1e-9
 # From 1 to 8 the power hardly changes.
 _BULK_WIDTHS = 3
 
-# From rows and a ridge: a root of the matrix whose diagonal blocks measure each unit, and the
-# function that takes such a measure to the unit's weight.
+# Maps rows and a ridge to (L, f). A cluster's weight is f of its diagonal block of L L'.
 _Weighing = Callable[[Array, float], tuple[Array, Callable[[Array], Array]]]
 
 
 class Side(NamedTuple):
+    """One side of a test: a view, or several together."""
+
     rows: Array  # standardized or whitened, in any orthonormal coordinates
     nuisance: Array  # the directions among the rows that are to be removed
     width: float  # how many columns vary
 
 
 def in_ridge_metric(view: Side, shrinkage: float, units: Array) -> Side:
-    """A root of the view's ridge hat matrix, once its units have about the same leverage."""
+    """Return a root of the view's ridge hat matrix, with rows reweighted to equal leverage."""
     rows, nuisance = _equalized(view, units, _by_leverage)
     return Side(_whitened(rows, shrinkage), nuisance, view.width)
 
 
 class RidgeFlips(RowFlips):
-    """One view against others, whose hat matrices add. ``layout`` gives the rows' units."""
+    """Sign flips of one view against the sum of the others' hat matrices.
+
+    ``layout`` has no blocks, and gives each row's cluster.
+    """
 
     def __init__(self, view: Side, others: Sequence[Side], layout: Residuals) -> None:
         y, n = np.hstack([other.rows for other in others]), len(view.rows)
         if y.shape[1] > n:
             y = np.transpose(np.linalg.qr(y.T, mode="r"))
         elif len(others) > 1:
-            # What narrow views share among themselves must not hide what one shares with ours.
+            # What narrow views share among themselves must not hide what one shares with this view.
             y = _whitened(y, y.shape[1] / n)
         nuisance = np.mean([other.nuisance for other in others], axis=0)
         width = len(others) / sum(1 / other.width for other in others)
@@ -63,11 +67,11 @@ class RidgeFlips(RowFlips):
         self._set(self._residuals())
 
     def _residuals(self) -> Residuals:
-        """Afresh at each step: a row's size is that of its noise, which earlier scores hid."""
+        """Return both sides' residuals, reweighted at each step as earlier scores hid the noise."""
         units = self._layout.units
         blocks, nuisances = zip(*(_equalized(side, units, _by_length) for side in self._sides))
         rows = replace(self._layout, blocks=list(blocks)).each_without(nuisances)
-        self._maps = [*map(_above_the_bulk, rows.blocks)]
+        self._maps = [*map(_flattening_map, rows.blocks)]
         sides = [x if to is None else x @ to for x, to in zip(rows.blocks, self._maps)]
         return replace(
             rows,
@@ -78,9 +82,10 @@ class RidgeFlips(RowFlips):
 
 
 def _equalized(side: Side, units: Array, weighing: _Weighing) -> tuple[Array, Array]:
-    """The weighted residuals and nuisance. A family's weight is a matrix, which decorrelates it.
+    """Return the reweighted residuals and nuisance.
 
-    The ridge is ``n / p`` of a row's squared length, so a narrow view's rows change little.
+    A cluster's weight is a matrix, which also decorrelates its rows. The ridge is ``n / p`` times
+    a row's squared length, so the weights of a narrow view hardly vary.
     """
     rows, nuisance, counts = side.rows, side.nuisance, np.bincount(units)
     by_size = [np.flatnonzero(counts[units] == c).reshape(-1, c) for c in np.unique(counts)]
@@ -93,15 +98,15 @@ def _equalized(side: Side, units: Array, weighing: _Weighing) -> tuple[Array, Ar
         root, weight = weighing(rows / np.linalg.norm(rows), 1 / side.width)
         for members in by_size:
             # Residuals are too small by their leverage on the nuisance.
-            left = np.eye(members.shape[1]) - basis[members] @ basis[members].mT
-            own = _of_eigenvalues(left, lambda x: (x + 1e-6) ** -0.5) @ root[members]
-            weights = _of_eigenvalues(own @ own.mT, weight)
+            residual_maker = np.eye(members.shape[1]) - basis[members] @ basis[members].mT
+            L = _matrix_function(residual_maker, lambda x: (x + 1e-6) ** -0.5) @ root[members]
+            weights = _matrix_function(L @ L.mT, weight)
             rows[members], nuisance[members] = weights @ rows[members], weights @ nuisance[members]
     return rows * (np.linalg.norm(side.rows) / (np.linalg.norm(rows) + 1e-150)), nuisance
 
 
 def _by_leverage(rows: Array, ridge: float) -> tuple[Array, Callable[[Array], Array]]:
-    """``1 - h`` is the inverse of what the other rows leave unexplained: of the noise."""
+    """Weigh by ``sqrt(1 - h)``, as a row's leave-one-out variance goes as ``1 / (1 - h)``."""
     root = rows @ shrunk_whitener(rows.T @ rows / ridge, 0.5) / np.sqrt(2 * ridge)
     return root, lambda leverage: np.sqrt(np.maximum(1 - leverage, _TINY))
 
@@ -110,11 +115,11 @@ def _by_length(rows: Array, ridge: float) -> tuple[Array, Callable[[Array], Arra
     return rows, lambda square: (square + ridge) ** -0.5
 
 
-def _above_the_bulk(rows: Array) -> Array | None:
-    """A map that spreads the eigenvalues of ``rows @ rows.T`` over 0 to 1, if none of them is 0.
+def _flattening_map(rows: Array) -> Array | None:
+    """Return the map of columns that flattens the eigenvalues of ``rows @ rows.T``, if none is 0.
 
-    As they are, they start near one half and reach 1 only for the strongest factors. A private
-    factor times the other side's noise would then lift the null above a weaker shared one.
+    An eigenvalue ``a`` becomes ``e / (e + 3 median(e))``, where ``e = a - min(a)``. Otherwise a
+    private factor times the other side's noise would lift the null above a weaker shared one.
     """
     lengths = squared_lengths(rows)
     count = np.count_nonzero(lengths > 1e-6 * lengths.max(initial=0))  # absent rows are 0
@@ -127,7 +132,7 @@ def _above_the_bulk(rows: Array) -> Array | None:
     return axes * np.sqrt(len(rows) * excess / (excess + ridge) / values)
 
 
-def _of_eigenvalues(matrices: Array, function: Callable[[Array], Array]) -> Array:
+def _matrix_function(matrices: Array, function: Callable[[Array], Array]) -> Array:
     """Apply a function to each of a stack of positive semidefinite matrices."""
     if matrices.shape[-1] == 1:
         return function(matrices.clip(0))

@@ -19,7 +19,7 @@ from subcca._data.residuals import Residuals, squared_lengths
 
 FEW_FLIPS = 32
 _TERM_CELLS = 2**22
-# Past this, products with vectors find a draw's largest value sooner than its matrix is formed.
+# Past this width, Lanczos's method is quicker than forming each draw's matrix.
 _LANCZOS_WIDTH = 64
 
 # Draws the largest singular values of a given number of cross-products from a null.
@@ -27,22 +27,24 @@ Null = Callable[[int, np.random.Generator], Array]
 
 
 class Flips(Protocol):
+    """The cross-product ``X'Y`` of two sides, and its null distributions."""
+
     @property
     def cost(self) -> int:
         """Roughly, the multiplications in one flip."""
 
     def observed(self) -> Array:
-        """The cross-product as it is."""
+        """Return ``X'Y``."""
 
     def nulls(self) -> list[Null]:
-        """The null distributions that a component must stand out from."""
+        """Return the null distributions, all of which a component must exceed."""
 
     def remove(self, left: Array, right: Array, count: int) -> None:
-        """Take out the first ``count`` of these singular vectors, two square matrices."""
+        """Remove the first ``count`` components, given the full singular vectors of ``X'Y``."""
 
 
 class RowFlips:
-    """Flips rows or families, once the mean and earlier scores are rotated out of two blocks."""
+    """Sign flips and permutations of rows or clusters, from the residuals of two blocks."""
 
     def __init__(self, rows: Residuals, weighted: bool) -> None:
         self._n_units, self._weighted = rows.n_units, weighted
@@ -76,19 +78,19 @@ class RowFlips:
         return np.concatenate([self._largest(s[:, self.rows.units]) for s in signs])
 
     def _permuted(self, count: int, rng: np.random.Generator) -> Array:
-        """Means move among means, and contrasts among contrasts unless families are large.
+        """Draw by permuting means among means, and contrasts among contrasts.
 
-        A contrast's sign follows only from the order of its family's rows, so it is drawn too.
+        A contrast's sign is arbitrary, so it is drawn too. Those of large clusters are left out.
         """
-        heads, found = self.rows.heads, []
+        is_mean, draws = self.rows.is_mean, []
         for size in self._batches(count):
-            orders, signs = np.empty((size, len(heads)), int), np.ones((size, len(heads)))
+            orders, signs = np.empty((size, len(is_mean)), int), np.ones((size, len(is_mean)))
             for kind in self.rows.kinds:
                 orders[:, kind] = rng.permuted(np.tile(kind, (size, 1)), axis=1)
-            few = len(heads) <= 4 * self._n_units
-            signs[:, ~heads] = _signs(size, int(np.sum(~heads)), rng) if few else 0
-            found.append(self._largest(signs, orders))
-        return np.concatenate(found)
+            small_clusters = len(is_mean) <= 4 * self._n_units
+            signs[:, ~is_mean] = _signs(size, int(np.sum(~is_mean)), rng) if small_clusters else 0
+            draws.append(self._largest(signs, orders))
+        return np.concatenate(draws)
 
     @property
     def _is_large(self) -> bool:
@@ -99,11 +101,11 @@ class RowFlips:
         return batch_sizes(count, len(self.x) * width)
 
     def _largest(self, signs: Array, orders: Array | None = None) -> Array:
-        """The top singular value of each draw's cross-product, one side reordered and signed."""
+        """Return the top singular value of ``X'Y`` with one side signed and reordered."""
         narrow, wide = sorted([self.x, self.y], key=lambda side: side.shape[1])
         if not self._is_large:
-            moved = narrow if orders is None else narrow[orders]
-            return _largest((moved * signs[..., None]).mT @ wide)
+            permuted = narrow if orders is None else narrow[orders]
+            return _largest((permuted * signs[..., None]).mT @ wide)
 
         # Single precision is twice as quick, and its error is far below the null's spread.
         narrow, wide, signs = (x.astype(np.float32) for x in (narrow, wide, signs))
@@ -135,17 +137,16 @@ def _add_outer_products(x: Array, y: Array, units: Array, terms: Array) -> None:
 
 
 class FoldFlips:
-    """Flips the cross-products of whole groups of rows: cheap on tall data.
+    """Sign flips of the cross-products of whole folds, which is cheap on tall data.
 
-    ``centred`` flips them about their mean, so that strong components do not lift the null. That
-    is not exact, as flipping them whole is.
+    ``centred`` flips their deviations from the mean. The test is then not exact, but strong
+    components do not raise the null.
     """
 
-    def __init__(self, groups: Array, own: slice, rest: Array, joint: Array, centred: bool) -> None:
-        counts, means = groups[:, -1, -1], groups[:, -1].sum(axis=0) / groups[:, -1, -1].sum()
+    def __init__(self, folds: Array, x: slice, y: Array, whitener: Array, centred: bool) -> None:
+        counts, means = folds[:, -1, -1], folds[:, -1].sum(axis=0) / folds[:, -1, -1].sum()
         shares = (counts / counts.sum())[:, None, None]
-        products = groups[:, own][:, :, rest] - means[own, None] * groups[:, -1:, rest]
-        products = products @ joint
+        products = (folds[:, x][:, :, y] - means[x, None] * folds[:, -1:, y]) @ whitener
         self.total = products.sum(axis=0)
         self.terms = (products - shares * self.total) / np.sqrt(1 - shares) if centred else products
 
@@ -165,10 +166,10 @@ class FoldFlips:
 
 
 def winsorize_rows(rows: Array, n: int, mean_square: float) -> Array:
-    """Shorten, in place, any of a view's ``n`` whitened rows that alone could pass for signal.
+    """Cap the squared lengths of a view's whitened rows, in place. The view has ``n`` in all.
 
     A flip cannot undo the correlation of a single row, so one outlier would lift the null above
-    every real component. The limit grows with ``n``: in the end no row is touched.
+    every real component. The cap grows with ``n``, so asymptotically no row is changed.
     """
     width = rows.shape[1]
     gaussian = special.chdtri(width, 0.5 / n) / width  # which about one Gaussian row would reach

@@ -1,4 +1,4 @@
-"""One view against some others, and the sign flips that suit their shape."""
+"""The two sides of a test, one view and some others, and the sign flips that suit their shape."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -15,12 +15,14 @@ from subcca._data.sign_flips import Flips, FoldFlips, RowFlips, winsorize_rows
 from subcca._moments.folds import N_FOLDS
 from subcca._spectral.whitening import Whitening, shrunk_whitener, whiten
 
-# The views in the ridge metric that were last prepared, for each view in turn meets the same ones.
+# The last set of views in the ridge metric. The tests of each view against the rest share it.
 RidgeCache: TypeAlias = dict[Hashable, tuple[dict[int, Side], Residuals]]
 Stage: TypeAlias = tuple[Whitening, Resampler, RidgeCache]
 
 
 class Comparison:
+    """One view, of rank ``p``, against some others, of total rank ``q``."""
+
     def __init__(
         self,
         whitening: Whitening,
@@ -35,12 +37,12 @@ class Comparison:
         self.p, self.q = self.R.sizes[view], len(self.rest)
 
     @cached_property
-    def joint(self) -> Array:
+    def whitener(self) -> Array:
         """The matrix that whitens the other views together."""
         if len(self.others) == 1:
             return np.eye(self.q)
-        joint = shrunk_whitener(self.R.of(self.others).matrix, 0.0)
-        return joint[:, joint.any(axis=0)]
+        whitener = shrunk_whitener(self.R.of(self.others).matrix, 0.0)
+        return whitener[:, whitener.any(axis=0)]
 
     def needs_shrinkage(self, below: int) -> bool:
         """Whether to test in the ridge metric, as shrunk fits do below this ratio of n to p + q."""
@@ -60,22 +62,22 @@ class Comparison:
     def unshrunk_flips(self, centred: bool, n_folds: int = N_FOLDS) -> Flips:
         resampler, n, dimensions = self.resampler, self.moments.n, self.p + self.q
         if (folds := resampler.folds_to_flip(dimensions, n_folds)) is not None:
-            flips = FoldFlips(folds, self.span, self.rest, self.joint, centred)
+            flips = FoldFlips(folds, self.span, self.rest, self.whitener, centred)
             flips.terms /= np.sqrt(1 - self.moments.confound_df / n)  # residuals are too small
             return flips
         blocks = (self._rows(i).copy() for i in (self.view, *self.others))
         x, *rest = (winsorize_rows(z, n, float(np.vdot(z, z)) / n) for z in blocks)
-        y = np.hstack(rest) @ self.joint
+        y = np.hstack(rest) @ self.whitener
         few = min(resampler.n_units, self.moments.effective_n) < MIN_UNSHRUNK_RATIO * dimensions
         groups = self._groups([x, y]) if few else resampler.groups
-        rows, sizes = Residuals.of([x, y, self._nuisance], groups), squared_lengths(x, y)
+        rows, lengths = Residuals.of([x, y, self._nuisance], groups), squared_lengths(x, y)
         if groups is not None:
-            totals = np.column_stack([np.bincount(groups, side) for side in sizes.T])
-            sizes = (totals / np.bincount(groups)[:, None])[rows.units]
+            totals = np.column_stack([np.bincount(groups, side) for side in lengths.T])
+            lengths = (totals / np.bincount(groups)[:, None])[rows.units]
         # Fitting confounds or a weighted mean spreads a large row over the others.
         adjusted = resampler.nuisance is not None
         *sides, nuisance = rows.blocks
-        rows = replace(rows, blocks=sides).without(nuisance, sizes, few or adjusted, adjusted)
+        rows = replace(rows, blocks=sides).without(nuisance, lengths, few or adjusted, adjusted)
         return RowFlips(rows, few or adjusted)
 
     def _in_ridge_metric(self, views: Sequence[int]) -> tuple[dict[int, Side], Residuals]:
@@ -105,20 +107,21 @@ class Comparison:
 
 
 def _copies(rows: Array, rank: int) -> Array | None:
-    """Number equal rows alike, if they are so few that a view and the confounds span them all.
+    """Return a cluster label for each row, the same for exact copies, or None.
 
-    Then they are copies, and not chance meetings of discrete values, and no new evidence.
+    Equal rows count as copies, and not as ties of discrete values, only if the distinct rows are
+    so few that a view and the confounds span them all.
     """
     if len(rows) <= rank + 1:
         return None
-    prints = rows @ np.random.default_rng(0).standard_normal(rows.shape[1])
-    order = prints.argsort()
-    numbers = np.cumsum(np.diff(prints[order], prepend=prints.min()) > 1e-9 * prints.std())
-    return numbers[order.argsort()] if numbers[-1] <= rank else None
+    hashes = rows @ np.random.default_rng(0).standard_normal(rows.shape[1])
+    order = hashes.argsort()
+    labels = np.cumsum(np.diff(hashes[order], prepend=hashes.min()) > 1e-9 * hashes.std())
+    return labels[order.argsort()] if labels[-1] <= rank else None
 
 
 def stages_of(whitening: Whitening, resampler: Resampler) -> list[Stage]:
-    """Each stage of a test, with the fit's shrinkage."""
+    """Return the stages of a test, each with the fit's shrinkage. Only EM has two."""
     return [
         (whitening if stage is resampler else whiten(stage.moments, whitening.shrinkage), stage, {})
         for stage in resampler.stages

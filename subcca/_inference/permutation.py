@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import combinations, product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +15,8 @@ from subcca._moments.folds import N_FOLDS
 from subcca._spectral.whitening import Whitening
 
 _MOST_FOLDS, _FOLD_CELLS = 256, 2**23
-# Permutations only guard the flips. A component this many deviations above a few needs no more.
-_GUARD_DRAWS, _CLEAR_OF_GUARD = 32, 8
+# Permutations stop after a few draws if the statistic is this many standard deviations above them.
+_FEW_PERMUTATIONS, _CLEAR_MARGIN = 32, 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,7 +59,7 @@ class PermutationTest:
 def stepwise_test(
     whitening: Whitening, resampler: Resampler, correlations: Array, pairwise: bool, draws: Draws
 ) -> PermutationTest:
-    """One view can reject GCCA's null. The filter's is ``pairwise``, and needs every pair to."""
+    """Return step-down p-values. Any one view can reject, but if ``pairwise`` every pair must."""
     m, k = len(whitening.shrinkage), len(correlations)
     if pairwise or m == 2:
         sets = [[(i, [j])] for i, j in combinations(range(m), 2)]
@@ -69,13 +70,15 @@ def stepwise_test(
         sets = [[(i, [j for j in range(m) if j != i]) for i in range(m)]]
         null = "no view shares k dimensions with the others"
     stages = list(enumerate(stages_of(whitening, resampler)))
-    outcomes: list[list[Outcome]] = [[] for _ in range(k)]
+    outcomes: list[list[_Outcome]] = [[] for _ in range(k)]
     draws.bar.total = sum(max(k - first, 0) for first, _ in stages) * len(sets)
     for (first, stage), members in product(stages[:k], sets):
-        family = _Family([Comparison(*stage, *pair) for pair in members], draws)
+        max_test = _MaxTest([Comparison(*stage, *pair) for pair in members], draws)
         for step in range(first, k):
-            outcomes[step].append(family.test(step, stage[1].new_seed()))
-    worst = [max(step, key=lambda found: (found[0], -found[1])) for step in outcomes]
+            outcomes[step].append(max_test.test(step, stage[1].new_seed()))
+    worst = [
+        max(step, key=lambda outcome: (outcome.pvalue, -outcome.statistic)) for step in outcomes
+    ]
     pvalues, statistics, nulls = (np.array([step[part] for step in worst]) for part in range(3))
     distribution = nulls.reshape(k, draws.count).T
     return PermutationTest(
@@ -83,11 +86,14 @@ def stepwise_test(
     )
 
 
-Outcome = tuple[float, float, Array]  # a p-value, its statistic and the null draws
+class _Outcome(NamedTuple):
+    pvalue: float
+    statistic: float
+    null: Array
 
 
-class _Family:
-    """Comparisons of which any one may reject, judged by the largest standardized statistic."""
+class _MaxTest:
+    """A test of several comparisons by the maximum of their standardized statistics."""
 
     def __init__(self, comparisons: list[Comparison], draws: Draws) -> None:
         moments = comparisons[0].moments
@@ -98,30 +104,29 @@ class _Family:
             else c.unshrunk_flips(False, n_folds)
             for c in comparisons
         ]
-        self.draws, self.rows = draws, moments.effective_n
+        self.draws, self.n = draws, moments.effective_n
         self.removed, self.nulls = 0, list[Array]()
         self._decompose()
 
-    def test(self, step: int, seed: int) -> Outcome:
+    def test(self, step: int, seed: int) -> _Outcome:
         self.draws.bar.update()
-        # Removing components only lowers the null, so a clear one needs no draws of its own.
-        if self.nulls and (found := self._judge(step))[0] * (self.draws.count + 1) < 1.5:
-            return found
+        # Removing components only lowers the null, so a step that beats every draw needs no more.
+        if self.nulls and (outcome := self._judge(step)).pvalue * (self.draws.count + 1) < 1.5:
+            return outcome
         ahead = step - self.removed
         kept = [pair for pair in zip(self.flips, self.svds) if len(pair[1].S) > ahead]
-        if not kept or step >= self.rows - 2:
+        if not kept or step >= self.n - 2:
             self.nulls = []
-            return 1.0, 0.0, np.zeros(self.draws.count)
+            return _Outcome(1.0, 0.0, np.zeros(self.draws.count))
         self.flips, self.removed = [flips for flips, _ in kept], step
         for flips, svd in kept if ahead else ():
             flips.remove(svd.U, svd.Vh.T, ahead)
         self._decompose()
         self.nulls = [self._draw(0, seed, self.draws)]
         if all(len(flips.nulls()) > 1 for flips in self.flips):
-            few = replace(self.draws, count=min(_GUARD_DRAWS, self.draws.count))
-            guard = self._draw(1, seed, few)
-            self.nulls.append(guard)
-            if self._outcome(guard, step)[1] < _CLEAR_OF_GUARD:
+            few = replace(self.draws, count=min(_FEW_PERMUTATIONS, self.draws.count))
+            self.nulls.append(self._draw(1, seed, few))
+            if self._outcome(self.nulls[1], step).statistic < _CLEAR_MARGIN:
                 self.nulls[1] = self._draw(1, seed, self.draws)
         return self._judge(step)
 
@@ -129,24 +134,25 @@ class _Family:
         self.svds = [np.linalg.svd(flips.observed()) for flips in self.flips]
 
     def _draw(self, kind: int, seed: int, draws: Draws) -> Array:
-        """One seed gives every comparison the same signs, which keeps their dependence."""
+        """Draw every comparison's null with the same signs, which keeps their dependence."""
         return np.array([draws.draw(flips.nulls()[kind], seed) for flips in self.flips])
 
-    def _judge(self, step: int) -> Outcome:
-        flipped, *guards = (self._outcome(null, step) for null in self.nulls)
-        for p, statistic, null in guards:
-            if len(null) < self.draws.count and statistic < _CLEAR_OF_GUARD:
-                return 1.0, statistic, null  # too few draws to say
-            if len(null) == self.draws.count and p > flipped[0]:
-                return p, statistic, null
+    def _judge(self, step: int) -> _Outcome:
+        """Return the outcome of the sign flips, or of any permutations if their p is larger."""
+        flipped, *others = (self._outcome(null, step) for null in self.nulls)
+        for permuted in others:
+            if len(permuted.null) < self.draws.count and permuted.statistic < _CLEAR_MARGIN:
+                return permuted._replace(pvalue=1.0)  # too few draws to say
+            if len(permuted.null) == self.draws.count and permuted.pvalue > flipped.pvalue:
+                return permuted
         return flipped
 
-    def _outcome(self, nulls: Array, step: int) -> Outcome:
+    def _outcome(self, nulls: Array, step: int) -> _Outcome:
         at = step - self.removed
         observed = np.array([svd.S[at] if at < len(svd.S) else 0.0 for svd in self.svds])
         # A tie, to rounding, counts against the component.
-        rounding = 1e-9 * self.rows
+        rounding = 1e-9 * self.n
         centres, scales = nulls.mean(axis=1), nulls.std(axis=1) + 1e3 * rounding
         largest = ((nulls.T - centres) / scales).max(axis=1)
         statistic = float(((observed - rounding - centres) / scales).max())
-        return (1 + np.sum(largest >= statistic)) / (1 + len(largest)), statistic, largest
+        return _Outcome((1 + np.sum(largest >= statistic)) / (1 + len(largest)), statistic, largest)

@@ -1,4 +1,4 @@
-"""How many dimensions views share: screen with a formula, and resample the close calls."""
+"""Sequential tests of rank: Tracy-Widom screens, then sign flips (docs/inference.md, "Ranks")."""
 
 import math
 from functools import reduce
@@ -23,7 +23,7 @@ _FIRST_FLIPS, _MOST_FLIPS = 8, 10_000
 
 
 def shared_rank(whitening: Whitening, resampler: Resampler, significance: float) -> int:
-    """The most dimensions that one view shares with all the others together."""
+    """Return the most dimensions that one view shares with all the others together."""
     sizes, stages = whitening.blocks.sizes, stages_of(whitening, resampler)
     order = sorted(whitening.blocks.strongest_first(), key=lambda i: -sizes[i])
     tested, rank = order if len(order) > 2 else order[:1], 0
@@ -37,7 +37,7 @@ def shared_rank(whitening: Whitening, resampler: Resampler, significance: float)
 def pairwise_ranks(
     whitening: Whitening, resampler: Resampler, significance: float, at_least: int
 ) -> Array:
-    """The dimensions that each pair of views shares, as a symmetric matrix."""
+    """Return the dimensions that each pair of views shares, as a symmetric matrix."""
     order, stages = whitening.blocks.strongest_first(), stages_of(whitening, resampler)
     ranks = np.zeros((len(order), len(order)), dtype=int)
     pairs = list(combinations(order, 2))
@@ -47,15 +47,15 @@ def pairwise_ranks(
 
 
 def _count(stages: list[Stage], view: int, others: list[int], level: float, known: int) -> int:
-    """The number of shared dimensions, given that it is at least ``known``."""
-    first, *later = (_Test(*stage, view, others) for stage in stages)
+    """Return the number of shared dimensions, given that it is at least ``known``."""
+    first, *later = (_RankTest(*stage, view, others) for stage in stages)
     rank, known = first.count(level, known), max(known, 1)
     for test in later:
         rank = min(rank, test.count(level, known)) if rank > known else rank
     return rank
 
 
-class _Test(Comparison):
+class _RankTest(Comparison):
     """Tests the canonical correlations between one view and some others, strongest first."""
 
     def count(self, level: float, known: int) -> int:
@@ -64,31 +64,31 @@ class _Test(Comparison):
             return known
         if self.needs_shrinkage(self.resampler.shrinks_below):
             return count_above_flips(self.ridge_flips(), known, ceiling, level, self.resampler.rng)
-        cross = self.R.matrix[self.span][:, self.rest] @ self.joint
+        cross = self.R.matrix[self.span][:, self.rest] @ self.whitener
         p, q = cross.shape
         gram = cross @ cross.T if p <= q else cross.T @ cross
         correlations = np.sqrt(np.linalg.eigvalsh(gram)[::-1].clip(0, 1))
         step = np.arange(len(correlations))
         thresholds = noise_threshold(self.moments.effective_n - step, p - step, q - step, level)
-        ceiling = known + _leading((correlations > thresholds)[known:])
+        ceiling = known + _leading_passes((correlations > thresholds)[known:])
         if ceiling == known or self.resampler.assume_gaussian(p + q):
             return ceiling
-        known += _leading(self._beyond_doubt(cross, ceiling, level)[known:])
+        known += _leading_passes(self._passes_strict_test(cross, ceiling, level)[known:])
         if ceiling == known or self._explained_by_tails(cross, known, level):
             return known
         flips = self.unshrunk_flips(centred=True)
         return count_above_flips(flips, known, ceiling, level, self.resampler.rng)
 
-    def _beyond_doubt(self, cross: Array, count: int, level: float) -> Array:
-        """Which components would pass on a few of the rows, even if those counted for far less.
+    def _passes_strict_test(self, cross: Array, count: int, level: float) -> Array:
+        """Return which components pass at ``level / 10`` on a subsample, with n divided by 2κ.
 
-        The rows are discounted by the scores' cross-kurtosis, which is large exactly when a few
-        rows carry the correlation, and then by half again.
+        The scores' cross-kurtosis, ``κ = mean(u² v²) / (1 + 2 r²)``, is 1 for Gaussian rows and
+        large where a few rows make the correlation.
         """
         left, _, right = top_singular(cross, count)
         if not (scores := self._scores(left, right, max(4000, 40 * (self.p + self.q)))):
             return np.zeros(count, bool)
-        # Scores have variance 1 overall. Less means that the rows that carry them were skipped.
+        # Scores have variance 1 overall. Less means that the subsample missed their largest rows.
         u, v = scores
         variances = np.maximum(_means(u, u), 1) * np.maximum(_means(v, v), 1)
         correlations, products = (_means(u, v) / np.sqrt(variances)).clip(-1, 1), u * v
@@ -97,7 +97,7 @@ class _Test(Comparison):
         return correlations > noise_threshold(effective_n, self.p, self.q, level / 10)
 
     def _explained_by_tails(self, cross: Array, known: int, level: float) -> bool:
-        """Whether the next component fails once the rows are discounted by their cross-kurtosis.
+        """Whether the next component fails with n divided by the cross-kurtosis.
 
         This spares tall, heavy-tailed data a second pass. It errs low, towards resampling.
         """
@@ -111,19 +111,19 @@ class _Test(Comparison):
         return bool(correlations[known] < noise_threshold(n / max(kurtosis, 1), p, q, level))
 
     def _scores(self, left: Array, right: Array, count: int) -> tuple[Array, Array] | None:
-        """The scores of singular vectors in the view and in the others, on some of the rows."""
-        right, places = self.joint @ right, spans(self.R.sizes[j] for j in self.others)
+        """Return both sides' scores on these singular vectors, for about ``count`` rows."""
+        right, places = self.whitener @ right, spans(self.R.sizes[j] for j in self.others)
         directions = {self.view: left} | {j: right[span] for j, span in zip(self.others, places)}
         scores = self.resampler.row_scores(directions, count)
         return (scores[0], reduce(np.add, scores[1:])) if scores else None
 
 
 def _means(a: Array, b: Array) -> Array:
-    """Of each column of ``a * b``."""
+    """Return the mean of each column of ``a * b``."""
     return np.vecdot(a.T, b.T) / len(a)
 
 
-def _leading(passed: Array) -> int:
+def _leading_passes(passed: Array) -> int:
     """How many tests pass before the first that fails."""
     return int(np.logical_and.accumulate(passed).sum())
 
@@ -131,33 +131,33 @@ def _leading(passed: Array) -> int:
 def count_above_flips(
     flips: Flips, known: int, ceiling: int, level: float, rng: np.random.Generator
 ) -> int:
-    """Test the components after the first ``known`` in turn, each with the earlier ones removed.
+    """Return the rank by step-down tests of the components after the first ``known``.
 
     Removing components only lowers the null, so one set of flips can pass several at once.
     """
-    rank = fresh = known
+    rank = passed = known
     while rank < ceiling:
-        if fresh:
+        if passed:
             left, _, right = np.linalg.svd(flips.observed())
-            flips.remove(left, right.T, fresh)
+            flips.remove(left, right.T, passed)
         values = np.linalg.svd(flips.observed(), compute_uv=False)
-        fresh = len(values)
+        passed = len(values)
         for null in flips.nulls():
-            if fresh:
-                threshold = _threshold(null, flips.cost, values[0], level, rng)
-                fresh = min(fresh, int(np.sum(values > threshold)))
-        if not fresh:
+            if passed:
+                threshold = _critical_value(null, flips.cost, values[0], level, rng)
+                passed = min(passed, int(np.sum(values > threshold)))
+        if not passed:
             break
-        rank += fresh
+        rank += passed
     return min(rank, ceiling)
 
 
-def _threshold(
+def _critical_value(
     null: Null, cost: int, observed: float, level: float, rng: np.random.Generator
 ) -> float:
-    """What noise exceeds with chance ``level``, from only as many draws as the call needs.
+    """Return the critical value at ``level``, from only as many draws as the decision needs.
 
-    A gamma tail fitted to the draws settles clear calls early. A close one is settled by the
+    A gamma tail fitted to the draws decides clear cases early. A close one is decided by the
     observed value's rank among ``3 / level`` draws, or by that tail if those cost too much.
     """
     quantile, most = upper_quantile(level, _SKEWNESS), math.ceil(3 / level)
@@ -172,7 +172,7 @@ def _threshold(
             return float(draws[-3])
         margin = 1 if len(draws) >= most else 6
         tail = float(max(mean + deviation * (quantile + margin * error), draws[-1]))
-        hopeless = not counting and observed < mean + deviation * (quantile - 1.5 * error)
-        if observed > tail or hopeless or len(draws) >= most:
+        clearly_below = not counting and observed < mean + deviation * (quantile - 1.5 * error)
+        if observed > tail or clearly_below or len(draws) >= most:
             return tail
         draws = np.append(draws, null(min(len(draws), most - len(draws)), rng))
