@@ -29,6 +29,7 @@ def mean_projector(bases):
     return np.mean([basis @ basis.T for basis in bases], axis=0)
 
 
+@pytest.mark.slow
 @norms
 @many
 @given(seeds, st.integers(1, 6), st.integers(1, 6), sizes)
@@ -43,6 +44,7 @@ def test_wedin_is_never_violated(norm, rng, height, width, size):
         assert sine(linalg.svd(a)[0][:, :rank], linalg.svd(b)[0][:, :rank], norm) <= bound + 1e-12
 
 
+@pytest.mark.slow
 @norms
 @many
 @given(seeds, st.integers(1, 6), sizes)

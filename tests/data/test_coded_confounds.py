@@ -22,6 +22,7 @@ def has_an_effect_for_each_value(model):
     return any("A line does not fit" in note for note in model.summary().notes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["int64", "uint8", "float64", "Int64"])
 @pytest.mark.parametrize(("n", "widths"), [(600, (4, 5)), (60, (500, 300))])
 def test_site_codes_give_the_fit_that_site_names_give(rng, dtype, n, widths):

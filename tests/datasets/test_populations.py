@@ -26,6 +26,7 @@ def test_three_views_have_the_prescribed_spectra_and_are_recovered(rng, d, spare
         assert population.angles(model.fit(population.moments).weights_).max() < EXACT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("criterion", ["nuclear", "sumcor", "ssqcor", "maxvar"])
 @given(seeds, st.integers(2, 5), st.integers(1, 3), conditions)
 def test_every_criterion_recovers_the_strongest_joint_sources(criterion, rng, m, k, condition):

@@ -29,6 +29,7 @@ def numbers(model, method, X, **options):
     return getattr(getattr(model, method)(X, **options), FIELDS[method])
 
 
+@pytest.mark.slow
 def test_a_seed_gives_one_answer_on_any_number_of_threads(views, estimator, method):
     model = estimator(2).fit(views)
     first, *others = (numbers(model, method, views, n_jobs=jobs) for jobs in (1, 2, 5, -1, None))

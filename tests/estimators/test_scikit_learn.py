@@ -237,6 +237,7 @@ def test_a_subclass_transforms_dask_chunks_once(views):
     assert_same_scores([own.compute() for own in model.transform(lazy)], model.transform(views))
 
 
+@pytest.mark.slow
 @quiet
 @pytest.mark.parametrize("neural", [False, True])
 def test_an_override_may_take_x_alone(views, neural):

@@ -155,6 +155,7 @@ USUAL = {
 MATRICES = [np.eye(7), np.ones((7, 7)), np.zeros((7, 2)), np.eye(7, 2), np.eye(7, 2) * 1e200]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shard", SHARDS)
 @share(35)
 @given(source=st.data())

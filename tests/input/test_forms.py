@@ -39,6 +39,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("shape", [(400, (4, 5, 6)), (30, (40, 50, 6))])
 def test_types_and_memory_orders(rng, estimator, form, shape):

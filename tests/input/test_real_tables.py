@@ -25,6 +25,7 @@ MESSES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mess", MESSES)
 @pytest.mark.parametrize("missing", ["error", "drop", "em"])
 def test_a_messy_table_gives_the_clean_ones_result(frames, mess, missing):

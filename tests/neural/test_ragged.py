@@ -37,6 +37,7 @@ def items(rng):
     return [{"gene": rng.normal(size=3), "scan": rng.normal(size=(4, 6))} for _ in range(300)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("row", [0, 256, 277])
 @pytest.mark.parametrize(
     ("change", "message"),

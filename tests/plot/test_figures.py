@@ -62,6 +62,7 @@ def test_figures_use_the_given_axes(study, name):
     assert ax.has_data()
 
 
+@pytest.mark.slow
 def test_figures_show_the_models_numbers(study):
     model, views, intervals = study
     artists = plot.correlations(model, intervals)

@@ -87,6 +87,7 @@ def with_a_huge_row(rng, views):
     views[2][N - 3, 0] = 1e8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "spoil",
     [
