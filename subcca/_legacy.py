@@ -9,7 +9,7 @@ from subcca._base import archive
 from subcca._base.archive import build
 from subcca._base.kernels import Array
 from subcca._input.confounds import Column, Confounds, Encoding
-from subcca._moments.sums import FoldSums
+from subcca._moments.sums import moments_in
 from subcca._moments.value_counts import ValueCounts
 
 # For each class: its kind of record, the keys that had other names, and those added since.
@@ -120,7 +120,7 @@ def _rows(schema: Any, layout: Any, blocks: Any, weights: Any, confounds: Any, d
 
 def _value_counts(basis: Any, products: Array, n: int) -> tuple[Any, ...]:
     """Format 2 has no value counts, so take what the sums show, outside the folds and in."""
-    total = FoldSums.spread_of(basis, products.sum(axis=0))
+    total = moments_in(basis, products.sum(axis=0))
     counts = ValueCounts.of_sums(basis.shift + basis.in_columns(total.mean), total.deviations, n)
     weights = products[0, -1, -1], products[1:, -1, -1].sum()
     return tuple(counts if weight else ValueCounts.empty(len(counts.values)) for weight in weights)

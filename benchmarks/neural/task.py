@@ -36,5 +36,5 @@ def worst(runs):
     return max(max(map(max, run["angles"])) for run in runs)
 
 
-def spread(values, digits=1):
+def standard_deviations(values, digits=1):
     return f"{np.mean(values):.{digits}f} ± {np.std(values, ddof=len(values) > 1):.{digits}f}"

@@ -23,7 +23,7 @@ _DAMAGE = (
     *(LookupError, ValueError, TypeError, AttributeError),
 )
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
-_PLAIN = (int, str, bool, type(None))
+_JSON_SCALARS = (int, str, bool, type(None))
 Class = TypeVar("Class", bound=type)
 # For each kind of record, its constructor and keys; and for each class, its kind and attributes.
 RECORDS: dict[str, tuple[Callable, list[str]]] = {}
@@ -31,7 +31,7 @@ _CLASSES: dict[type, tuple[str, list[str]]] = {}
 
 
 def write(model: Any, path: str | os.PathLike) -> None:
-    """Beside the target first, so that a failure leaves any earlier file whole."""
+    """Write a model by way of a temporary file, so that a failure leaves any old file intact."""
     arrays: list[Array] = []
     header: dict[str, Any] = {"format": FORMAT, "version": VERSION, "model": encode(model, arrays)}
     # Memory order is kept, as it decides the last bits of a product.
@@ -84,22 +84,22 @@ def read(path: str | os.PathLike, upgrade: Callable, finish: Callable) -> Any:
 
 
 def _arrays(archive: zipfile.ZipFile, header: dict[str, Any]) -> Callable[[int], Array]:
-    """Reading a member whole verifies its checksum before NumPy trusts it."""
+    """Return a reader of arrays by number. A full read of a member verifies its checksum."""
     if header["version"] == 1:
         return lambda number: np.load(io.BytesIO(archive.read(f"{number}.npy")), allow_pickle=False)
-    content, found, at = archive.read("arrays.bin"), [], 0
+    content, arrays, offset = archive.read("arrays.bin"), [], 0
     for dtype, shape, order in header["arrays"]:
-        values = np.frombuffer(content, dtype, math.prod(shape), at).reshape(shape, order=order)
-        found.append(values.copy(order))
-        at += values.nbytes
-    return found.__getitem__
+        values = np.frombuffer(content, dtype, math.prod(shape), offset).reshape(shape, order=order)
+        arrays.append(values.copy(order))
+        offset += values.nbytes
+    return arrays.__getitem__
 
 
 def encode(value: Any, arrays: list[Array]) -> Any:
-    """JSON's own types stand as they are, and anything else as ``{kind: content}``."""
+    """Return a value as JSON: a scalar or list as it is, and the rest as ``{kind: content}``."""
 
     def each(values: Any) -> list[Any]:
-        return [item if type(item) in _PLAIN else encode(item, arrays) for item in values]
+        return [item if type(item) in _JSON_SCALARS else encode(item, arrays) for item in values]
 
     if isinstance(value, np.generic):
         value = value.item()
@@ -142,7 +142,7 @@ def encode(value: Any, arrays: list[Array]) -> Any:
 
 def decode(node: Any, array: Callable[[int], Array], upgrade: Callable) -> Any:
     def read(part: Any) -> Any:
-        return part if type(part) in _PLAIN else decode(part, array, upgrade)
+        return part if type(part) in _JSON_SCALARS else decode(part, array, upgrade)
 
     if isinstance(node, list):
         return [read(item) for item in node]
@@ -169,9 +169,9 @@ def _generator(state: dict[str, Any]) -> Any:
 
 
 def _random_state(state: dict[str, Any]) -> np.random.RandomState:
-    found = np.random.RandomState(_generator(state).bit_generator)
-    found.set_state(state)
-    return found
+    rng = np.random.RandomState(_generator(state).bit_generator)
+    rng.set_state(state)
+    return rng
 
 
 def saved_as(kind: str, keys: str, constructor: Callable | None = None) -> Callable[[Class], Class]:
@@ -183,10 +183,8 @@ def saved_as(kind: str, keys: str, constructor: Callable | None = None) -> Calla
 
     def register(cls: Class) -> Class:
         names = [] if constructor else [f.name for f in dataclasses.fields(cls) if not f.kw_only]
-        RECORDS[kind], _CLASSES[cls] = (
-            (constructor or cls, keys.split()),
-            (kind, names or keys.split()),
-        )
+        RECORDS[kind] = constructor or cls, keys.split()
+        _CLASSES[cls] = kind, names or keys.split()
         return cls
 
     return register

@@ -16,7 +16,7 @@ class _Hold:
     holders: set[tuple[int, object]] = field(default_factory=set)  # each a thread and its call
 
 
-# By pool and thread, or by pool and None where one limit serves the whole process.
+# Keyed by BLAS thread pool and thread; the thread is None where the limit is process-wide.
 _holds: dict[tuple[LibController, int | None], _Hold] = {}
 _is_process_wide: dict[LibController, bool] = {}
 _lock = threading.Lock()
@@ -30,8 +30,8 @@ def _controller() -> ThreadpoolController:
 def blas_limits() -> list[int]:
     """Each pool's limit in this thread, as it would be without our holds."""
     with _lock:
-        found = [(_limit(pool), _hold_on(pool)) for pool in _controller().lib_controllers]
-    return [hold.before if hold and limit == 1 else limit for limit, hold in found]
+        limits = [(_limit(pool), _hold_on(pool)) for pool in _controller().lib_controllers]
+    return [hold.before if hold and limit == 1 else limit for limit, hold in limits]
 
 
 @contextmanager
@@ -60,19 +60,19 @@ def _hold_on(pool: LibController) -> _Hold | None:
 
 
 def _take(pool: LibController, hold: _Hold) -> None:
-    own = pool, threading.get_ident()
+    key = pool, threading.get_ident()
     # Limits are per thread in MKL and in OpenBLAS on OpenMP, but not on every version of
     # threadpoolctl or every system. So the first hold looks on from another thread.
     outside = None if pool in _is_process_wide else _limit_elsewhere(pool)
-    _holds[own] = hold
+    _holds[key] = hold
     _set(pool, 1)
     if _limit(pool) > 1:  # the user's limit in another thread controls this pool
-        del _holds[own]
+        del _holds[key]
         return
     if pool not in _is_process_wide:
         _is_process_wide[pool] = outside == hold.before and _limit_elsewhere(pool) == 1
     if _is_process_wide[pool]:
-        _holds[pool, None] = _holds.pop(own)
+        _holds[pool, None] = _holds.pop(key)
 
 
 def _lift(key: tuple[LibController, int | None]) -> None:
@@ -98,12 +98,12 @@ def _limit(pool: LibController) -> int:
 
 
 def _limit_elsewhere(pool: LibController) -> int | None:
-    found: list[int] = []
-    thread = threading.Thread(target=lambda: found.append(_limit(pool)))
+    limits: list[int] = []
+    thread = threading.Thread(target=lambda: limits.append(_limit(pool)))
     with suppress(RuntimeError):  # no more threads can be started
         thread.start()
         thread.join()
-    return found[0] if found else None
+    return limits[0] if limits else None
 
 
 def _after_fork() -> None:

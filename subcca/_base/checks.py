@@ -42,8 +42,8 @@ def within(
     return array
 
 
-def whole(name: str, values: ArrayLike, low: int = 1) -> Array:
-    """The values as integers, if all are whole and at least ``low``."""
+def integers(name: str, values: ArrayLike, low: int = 1) -> Array:
+    """The values as integers, if none has a fraction or is below ``low``."""
     array = within(name, within(name, values, low, ends="[)"), low, 2.0**62)
     if (array % 1).any():
         raise ValueError(f"{name} must be whole; got {array[array % 1 > 0].flat[0]:g}.")
@@ -51,10 +51,10 @@ def whole(name: str, values: ArrayLike, low: int = 1) -> Array:
 
 
 def integer(name: str, value: ArrayLike, low: int = 1, high: float = np.inf) -> int:
-    """One whole number from ``low`` to ``high``."""
+    """One integer from ``low`` to ``high``. Unlike ``count``, this takes 3.0 for 3."""
     if type(value) is int and low <= value <= min(high, 2**62):
         return value
-    return int(whole(name, number(name, value, low, high), low))
+    return int(integers(name, number(name, value, low, high), low))
 
 
 def number(
@@ -113,8 +113,8 @@ def broadcasting(function: Function) -> Function:
         except ValueError as error:
             if "broadcast" not in str(error):
                 raise
-            given = signature.bind(*args, **keywords).arguments
-            shapes = {name: np.array(v, dtype=object).shape for name, v in given.items()}
+            arguments = signature.bind(*args, **keywords).arguments
+            shapes = {name: np.array(v, dtype=object).shape for name, v in arguments.items()}
             listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items() if shape)
             raise ValueError(
                 f"The shapes of {listed} do not go together. Give single numbers, or arrays that "

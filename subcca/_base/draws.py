@@ -44,9 +44,9 @@ class Draws:
         sizes = batch_sizes(self.count, cells, _MOST_IN_A_BATCH)
 
         def run(batch: int) -> Array:
-            found = work(sizes[batch], np.random.default_rng([seed, batch]))
+            draws = work(sizes[batch], np.random.default_rng([seed, batch]))
             self.bar.update(0)
-            return found
+            return draws
 
         return np.concatenate(in_threads(run, range(len(sizes)), threads=self.threads))
 

@@ -69,7 +69,7 @@ def _names(code: CodeType) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class CacheFiles:
-    """Those in a folder whose names hold this mark. The folder may be full, or gone."""
+    """The files in a folder whose names hold this mark. The folder may be full, or deleted."""
 
     folder: Path
     mark: str
@@ -80,7 +80,7 @@ class CacheFiles:
                 path.with_suffix(".crc").write_bytes(_checksum(path))
 
     def drop_damaged(self) -> None:
-        """numba compiles again where the code is missing."""
+        """Delete machine code that fails its checksum, so that numba compiles it again."""
         for record in self._named(".crc"):
             with suppress(OSError):
                 if record.read_bytes() != _checksum(record.with_suffix(".nbc")):

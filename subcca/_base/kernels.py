@@ -40,12 +40,12 @@ class _Compiled:
 
 
 class Kernel:
-    """Goes to numba on first use, when all that it calls and reads has been defined."""
+    """A function that numba compiles on first use, once all that it calls has been defined."""
 
     def __init__(self, function: Any) -> None:
         functools.update_wrapper(self, function)
         self._function, self._name = function, function.__qualname__
-        self._family: list[Kernel] = []  # itself, and the kernels that it reaches
+        self._reachable: list[Kernel] = []  # itself, and the kernels that it reaches
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         compiled = self.compiled()
@@ -56,11 +56,11 @@ class Kernel:
             unsaved = isinstance(error, OSError) and error.errno
             if not compiled.files or (not unsaved and _can_run(compiled.dispatcher, args)):
                 raise
-            for member in self._family:
+            for member in self._reachable:
                 member._do_without_cache()
             return self.compiled().dispatcher(*args, **keywords)
         if len(compiled.misses) != compiled.recorded:
-            for member in self._family:
+            for member in self._reachable:
                 member._record_checksums()
         return result
 
@@ -69,11 +69,11 @@ class Kernel:
 
     def compiled(self) -> _Compiled:
         state = vars(self)  # no lock, which a fork could inherit while it is held
-        return cast(_Compiled, state.get("_own") or state.setdefault("_own", self._with_cache()))
+        return state.get("_compiled") or state.setdefault("_compiled", self._with_cache())
 
     def _with_cache(self) -> _Compiled:
         mark, reached = fingerprint(self._function, repr((self._name, _FASTMATH, _OPTIONS)))
-        self._family = [self, *(other for other in reached if isinstance(other, Kernel))]
+        self._reachable = [self, *(other for other in reached if isinstance(other, Kernel))]
         # numba watches only the function's own file, but names its cache after the function.
         self._function.__qualname__ = f"{self._name}_{mark}"
         try:
@@ -88,13 +88,13 @@ class Kernel:
         return numba.njit(cache=cache, fastmath=set(_FASTMATH), **_OPTIONS)(self._function)
 
     def _do_without_cache(self) -> None:
-        """The next process starts the cache afresh."""
+        """Stop using the cache, and delete its files, so that the next process starts afresh."""
         if files := self.compiled().files:
-            self._own = _Compiled(self._dispatcher(cache=False))
+            self._compiled = _Compiled(self._dispatcher(cache=False))
             files.drop_all()
 
     def _record_checksums(self) -> None:
-        compiled = vars(self).get("_own")  # a cached caller brings its callees' code with it
+        compiled = vars(self).get("_compiled")  # a cached caller brings its callees' code with it
         if compiled and len(compiled.misses) != compiled.recorded:
             compiled.recorded = len(compiled.misses)
             if compiled.files:

@@ -54,15 +54,15 @@ def square_root(covariance: Array) -> Array:
 def top_eigen(matrix: Array, count: int, tolerance: float = 1e-11) -> tuple[Array, Array]:
     """The largest eigenvalues of a symmetric matrix, descending, and their eigenvectors."""
     size = len(matrix)
-    if size > max(300, 30 * count) and (found := _block_lanczos(matrix, count, tolerance)):
-        return found
-    found_count = 0
+    if size > max(300, 30 * count) and (eigenpairs := _block_lanczos(matrix, count, tolerance)):
+        return eigenpairs
+    n_found = 0
     if size > 4 * count:
-        values, vectors, found_count, _, _ = lapack.dsyevr(
+        values, vectors, n_found, _, _ = lapack.dsyevr(
             matrix, range="I", il=size - count + 1, iu=size, abstol=1e-6 * tolerance
         )
-        values = values[:found_count]
-    if found_count != count:  # LAPACK can miscount where the cut falls in a cluster
+        values = values[:n_found]
+    if n_found != count:  # LAPACK can miscount where the cut falls in a cluster
         values, vectors = np.linalg.eigh(matrix)
     return values[::-1][:count], vectors[:, ::-1][:, :count]
 
@@ -88,20 +88,20 @@ def largest_eigenvalues(times: Callable[[Array], Array], count: int, size: int) 
     Ritz value needs no reorthogonalization (Paige 1980).
     """
     start = np.random.default_rng(0).standard_normal(size)
-    vectors, before = np.tile(start / np.linalg.norm(start), (count, 1)), np.zeros((count, size))
-    diagonal, beside, found = [], [np.zeros(count)], np.zeros(count)
+    vectors, previous = np.tile(start / np.linalg.norm(start), (count, 1)), np.zeros((count, size))
+    diagonal, off_diagonal, largest = [], [np.zeros(count)], np.zeros(count)
     for step in range(1, size + 1):
-        images = times(vectors) - beside[-1][:, None] * before
+        images = times(vectors) - off_diagonal[-1][:, None] * previous
         diagonal.append(np.vecdot(images, vectors))
         images -= diagonal[-1][:, None] * vectors
-        beside.append(np.linalg.norm(images, axis=1))
+        off_diagonal.append(np.linalg.norm(images, axis=1))
         if step == size or (step >= 16 and step % 8 == 0):
-            pairs = zip(np.transpose(diagonal), np.transpose(beside[1:-1]))
-            last, found = found, np.array([lapack.dsterf(*pair)[0][-1] for pair in pairs])
-            if (found - last <= 1e-4 * found).all():
+            pairs = zip(np.transpose(diagonal), np.transpose(off_diagonal[1:-1]))
+            last, largest = largest, np.array([lapack.dsterf(*pair)[0][-1] for pair in pairs])
+            if (largest - last <= 1e-4 * largest).all():
                 break
-        before, vectors = vectors, images / (beside[-1][:, None] + 1e-300)
-    return found
+        previous, vectors = vectors, images / (off_diagonal[-1][:, None] + 1e-300)
+    return largest
 
 
 def _block_lanczos(matrix: Array, count: int, tolerance: float) -> tuple[Array, Array] | None:
@@ -120,10 +120,10 @@ def _block_lanczos(matrix: Array, count: int, tolerance: float) -> tuple[Array, 
         images[new] = block.T
         projected[new, :end] = (basis[:end] @ block).T
         if end // width % 3 == 0 or end == most:
-            values, turns = np.linalg.eigh(projected[:end, :end])
-            values, turns = values[::-1][:count], turns[:, ::-1][:, :count].T
-            vectors = turns @ basis[:end]
-            residuals = turns @ images[:end] - values[:, None] * vectors
+            values, ritz = np.linalg.eigh(projected[:end, :end])
+            values, ritz = values[::-1][:count], ritz[:, ::-1][:, :count].T
+            vectors = ritz @ basis[:end]
+            residuals = ritz @ images[:end] - values[:, None] * vectors
             if np.linalg.norm(residuals, axis=1).max() <= tolerance * abs(values[0]):
                 return values, vectors.T
     return None

@@ -78,7 +78,7 @@ def _jacobi_polar(matrix: Array) -> tuple[Array, bool]:
 
 @kernel
 def _make_orthogonal(x: Array, y: Array, height: int) -> float:
-    """Rotate two vectors until their heads are orthogonal; return the squared cosine they had."""
+    """Rotate x and y to be orthogonal in ``[:height]``; return their former squared cosine."""
     xx = yy = xy = 0.0
     for i in range(height):
         xx += x[i] * x[i]

@@ -34,7 +34,7 @@ class _Helpers:
         self._idle, self._started = threading.Semaphore(0), 0
 
     def submit(self, job: Callable[[], None]) -> Future[None]:
-        """The job may never start: its owner does the work too, and then cancels it."""
+        """Queue a job. It may never start: the caller does the work too, and then cancels it."""
         if not self._idle.acquire(blocking=False) and self._started < (os.cpu_count() or 1):
             with suppress(RuntimeError):  # the system allows no more threads, or Python is exiting
                 threading.Thread(target=self._serve, name="subcca", daemon=True).start()
@@ -69,7 +69,7 @@ def allowed_threads() -> int:
 
 
 def _without_pools() -> int:
-    """For a BLAS that threadpoolctl cannot see, such as Apple's Accelerate."""
+    """The thread count for a BLAS that threadpoolctl cannot see, such as Apple's Accelerate."""
     asked = (os.environ.get(name, "") for name in ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS"))
     return next((int(text) for text in asked if text.isdecimal() and int(text)), 0) or _cores()
 
@@ -89,7 +89,7 @@ def blas_for(width: int) -> AbstractContextManager[None]:
 
 
 def blas_for_rows(n: int, widths: Sequence[int]) -> AbstractContextManager[None]:
-    """For views of this shape. Very wide ones are as much work as a large square."""
+    """Choose BLAS's threads for views of this shape. Wide ones cost as much as a large square."""
     kept = sum(min(width, n) for width in widths)
     return blas_for(
         max(kept, int((8 * min(kept, n) ** 2 * sum(widths)) ** (1 / 3)) * (n < max(widths)))
@@ -102,9 +102,9 @@ def in_threads(
     operations: float = math.inf,
     threads: int | None = None,
 ) -> list[Result]:
-    """Map over tasks in threads, on a serial BLAS, if their multiplications are worth it."""
-    worth_it = len(tasks) > 1 and operations >= 2 * _OPERATIONS_PER_THREAD
-    threads = (threads or allowed_threads()) if worth_it else 1
+    """Map over tasks: in threads on a serial BLAS, if there are enough ``operations``."""
+    is_large = len(tasks) > 1 and operations >= 2 * _OPERATIONS_PER_THREAD
+    threads = (threads or allowed_threads()) if is_large else 1
     if threads < 2:
         return [work(task) for task in tasks]
     results: dict[int, Result] = {}

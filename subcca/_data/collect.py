@@ -48,7 +48,7 @@ def checked_moments(source: Source, needs: Needs) -> Moments:
             f"Moments have no rows to apply {source.arguments.names[0]} to. Pass the rows, or give "
             "weights and confounds to Moments.from_views."
         )
-    check_split(moments.layout, source.split, pooled=bool(moments.accumulator))
+    check_split(moments.layout, source.split, is_summed=bool(moments.accumulator))
     if source.schema is None or source.new_levels:
         return moments
     layout = merged_layout(source.schema.layout, moments.layout)

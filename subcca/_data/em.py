@@ -1,7 +1,7 @@
-"""The Gaussian maximum-likelihood moments of rows with holes, and how each group moves them.
+"""Gaussian maximum-likelihood moments of rows with missing values, and each fold's influence.
 
-The confounds and the constant are columns without holes, so one matrix ``A`` of second moments
-holds the means, the effects and the covariance. EM maps it to the rows' mean ``E[x x' | seen]``.
+The confounds and the constant are complete columns, so one matrix ``A`` of second moments holds the
+means, the effects and the covariance. EM maps it to the mean of ``E[x x' | observed]``.
 """
 
 from functools import partial
@@ -22,24 +22,24 @@ from subcca._moments.moments import Moments, from_root
 _RIDGE, _TOLERANCE, _MOST_CYCLES = 1e-9, 1e-8, 80
 # EM only approaches a linear dependence, so a direction with less variance than this is one.
 _NO_VARIANCE = 1e-6
-_NUDGE, _PULL_TOLERANCE, _MOST_PRODUCTS = 1e-3, 0.03, 25
+_DIFFERENCE, _GMRES_TOLERANCE, _MOST_PRODUCTS = 1e-3, 0.03, 25
 _CHUNK_CELLS = 2**18
 
 
 class Likelihood:
-    """``share`` is about how many of the rows inform the least informed covariance."""
+    """The EM estimate. About ``share`` of the rows inform the least informed covariance."""
 
     def __init__(self, rows: Array, regression: Regression, layout: Layout, share: float) -> None:
-        n, gone = len(rows), np.isnan(rows)
-        first = rows[gone.argmin(axis=0), np.arange(rows.shape[1])]
+        n, mask = len(rows), np.isnan(rows)
+        first = rows[mask.argmin(axis=0), np.arange(rows.shape[1])]
         self._centre = first + np.nanmean(rows - first, axis=0)
         self._scale = np.nanstd(rows - first, axis=0)
         standardized = (rows - self._centre) * reciprocal(self._scale) * regression.roots
         self._weights, self._known = regression.roots[:, 0] ** 2, regression.df + 1
         self._total = float(self._weights.sum())
         table = np.hstack([regression.basis * np.sqrt(self._total), standardized])
-        # Rows with the same holes stand together, and share one inverse.
-        self._order = np.argsort(gone @ np.random.default_rng(0).random(rows.shape[1]))
+        # Rows with the same missing columns stand together, and share one inverse.
+        self._order = np.argsort(mask @ np.random.default_rng(0).random(rows.shape[1]))
         self._rows, self._weights = table[self._order], self._weights[self._order]
         # An even sample of the rows tells how much information is missing.
         self._sample = slice(None, None, max(int(n * share / max(2000, 20 * table.shape[1])), 1))
@@ -55,9 +55,8 @@ class Likelihood:
         """The moments, and the confounds' effects on each view."""
         n, places, partial_out = len(self._rows), spans(self._layout.widths), self._partial_out()
         covariance = partial_out.T @ self._second @ partial_out
-        root = square_root(covariance) * (
-            (covariance.diagonal() > _NO_VARIANCE) & (self._scale > 0)
-        )
+        varies = (covariance.diagonal() > _NO_VARIANCE) & (self._scale > 0)
+        root = square_root(covariance) * varies
         for span in places:
             varying = span.start + np.flatnonzero(root[:, span].any(axis=0))
             values, axes = np.linalg.eigh(root[:, varying].T @ root[:, varying])
@@ -65,56 +64,55 @@ class Likelihood:
             root[:, varying] -= root[:, varying] @ null @ null.T
         slopes = -partial_out[: self._known] * self._scale * np.sqrt(self._total)
         means, effects = self._regression.coefficients(slopes)
-        rows = np.vstack(
-            [self._centre + means, root * self._scale * np.sqrt(self._total / (n - 1))]
-        )
+        root = root * self._scale * np.sqrt(self._total / (n - 1))
+        rows = np.vstack([self._centre + means, root])
         moments = from_root(Views([rows[:, span] for span in places]), n)
         return moments, [effects[:, span] for span in places]
 
     def folds(self, moments: Moments, labels: Array) -> Array:
-        """Pseudo-values, which stand in for each group's sums of ``[z, 1]' [z, 1]``.
+        """Pseudo-values, which stand in for each fold's sums of ``[z, 1]' [z, 1]``.
 
-        A group's pull solves ``(I - J) D = U``. ``U`` is what it adds to one step of EM, and ``J``
-        the derivative of that step: the share of the information that is missing.
+        A fold's influence value ``D`` solves ``(I - J) D = U``. ``U`` is what the fold adds to one
+        step of EM, and ``J`` the derivative of that step: the fraction of missing information.
         """
         n, second, labels = len(self._rows), self._second, labels[self._order]
         to_z = linalg.block_diag(*(factor.weights() for factor in moments.factors))
         to_z = self._partial_out() @ (self._scale[:, None] * to_z)
-        precision, solve = self._precision(second), partial(self._pull, self._whitening())
-        found = np.zeros((labels.max() + 1, *np.add(moments.whitened.shape, 1)))
+        precision, solve = self._precision(second), partial(self._influence, self._whitening())
+        sums = np.zeros((labels.max() + 1, *np.add(moments.whitened.shape, 1)))
 
-        def fill(group: int) -> None:
-            rows = labels == group
+        def fill(fold: int) -> None:
+            rows = labels == fold
             weight = self._weights[rows].sum()
-            pull = solve(self._expected(precision, rows) - weight * second)
-            found[group, :-1, :-1] = to_z.T @ (weight * second + pull) @ to_z
-            found[group, -1, -1] = weight * n / self._total
+            influence = solve(self._expected(precision, rows) - weight * second)
+            sums[fold, :-1, :-1] = to_z.T @ (weight * second + influence) @ to_z
+            sums[fold, -1, -1] = weight * n / self._total
             bar.update()
 
-        with progress("missing data", len(found)) as bar:
-            in_threads(fill, range(len(found)))
-        return found
+        with progress("missing data", len(sums)) as bar:
+            in_threads(fill, range(len(sums)))
+        return sums
 
     def _maximize(self) -> tuple[Array, bool]:
-        """EM, accelerated by SQUAREM (Varadhan and Roland 2008)."""
+        """The estimate of ``A``, and whether EM converged. SQUAREM (Varadhan and Roland 2008)."""
         current = np.eye(self._rows.shape[1])
         current = self._step(current * np.append(np.ones(self._known), self._scale > 0))
         with progress("EM", _MOST_CYCLES) as bar:
             once = self._step(current)
             for _ in range(_MOST_CYCLES):
-                move = once - current
-                if np.abs(move).max() < _TOLERANCE:
+                r = once - current
+                if np.abs(r).max() < _TOLERANCE:
                     return once, True
                 twice = self._step(once)
-                bend = twice - once - move
-                reach = min(np.linalg.norm(move) / (np.linalg.norm(bend) + 1e-300), 50.0)
-                for length in (reach, (1 + reach) / 2, 1.0):
-                    leap = current + 2 * length * move + length**2 * bend
-                    if length <= 1 or self._roots(leap):
+                v = twice - once - r
+                alpha = min(np.linalg.norm(r) / (np.linalg.norm(v) + 1e-300), 50.0)
+                for length in (alpha, (1 + alpha) / 2, 1.0):
+                    extrapolated = current + 2 * length * r + length**2 * v
+                    if length <= 1 or self._roots(extrapolated):
                         break
-                current = self._step(leap) if length > 1 else twice
+                current = self._step(extrapolated) if length > 1 else twice
                 once = self._step(current)
-                if np.linalg.norm(once - current) > 2 * np.linalg.norm(move):
+                if np.linalg.norm(once - current) > 2 * np.linalg.norm(r):
                     current, once = twice, self._step(twice)
                 bar.update()
         return once, False
@@ -127,8 +125,8 @@ class Likelihood:
         sums, size = np.zeros(precision.shape), max(_CHUNK_CELLS // len(precision), 256)
         for start in range(0, len(chosen), size):
             part = slice(start, start + size)
-            filled = _expect(chosen[part], weights[part], precision, sums)
-            sums += filled.T @ filled
+            imputed = _expect(chosen[part], weights[part], precision, sums)
+            sums += imputed.T @ imputed
         return (sums + sums.T) / 2
 
     def _roots(self, second: Array) -> tuple[Array, Array] | None:
@@ -152,55 +150,58 @@ class Likelihood:
         axes, sizes = axes[:, values > _NO_VARIANCE], np.sqrt(values[values > _NO_VARIANCE])
         return (axes * sizes).T, axes / sizes, self._step(self._second, self._sample)
 
-    def _pull(self, whitening: tuple[Array, Array, Array], push: Array) -> Array:
+    def _influence(self, whitening: tuple[Array, Array, Array], U: Array) -> Array:
+        """Solve ``(I - J) D = U`` by GMRES, with finite differences of the EM step for ``J``."""
         root, inverse, base = whitening
         size = len(root)
 
         def information(flat: Array) -> Array:
-            nudge = _NUDGE / (np.linalg.norm(flat) + 1e-300)
-            change = root.T @ (nudge * flat.reshape(size, size)) @ root
-            moved = self._step(self._second + change, self._sample) - base
-            return flat - (inverse.T @ moved @ inverse).ravel() / nudge
+            h = _DIFFERENCE / (np.linalg.norm(flat) + 1e-300)
+            change = root.T @ (h * flat.reshape(size, size)) @ root
+            difference = self._step(self._second + change, self._sample) - base
+            return flat - (inverse.T @ difference @ inverse).ravel() / h
 
         operator = LinearOperator((size**2, size**2), information, dtype=float)
-        wanted = (inverse.T @ push @ inverse).ravel()
-        found, _ = gmres(operator, wanted, rtol=_PULL_TOLERANCE, restart=_MOST_PRODUCTS, maxiter=1)
-        return root.T @ found.reshape(size, size) @ root
+        wanted = (inverse.T @ U @ inverse).ravel()
+        solution, _ = gmres(
+            operator, wanted, rtol=_GMRES_TOLERANCE, restart=_MOST_PRODUCTS, maxiter=1
+        )
+        return root.T @ solution.reshape(size, size) @ root
 
 
 @kernel
-def _expect(rows: Array, weights: Array, precision: Array, unseen: Array) -> Array:
-    """The rows with their conditional means. Their conditional covariances add to ``unseen``."""
+def _expect(rows: Array, weights: Array, precision: Array, covariances: Array) -> Array:
+    """The rows with conditional means imputed. Conditional covariances add to ``covariances``."""
     width = rows.shape[1]
-    filled, inverse = np.empty(rows.shape), np.empty((0, 0))
-    holes, pulls = np.empty(width, np.int64), np.empty(width)
+    imputed, inverse = np.empty(rows.shape), np.empty((0, 0))
+    missing, gradient = np.empty(width, np.int64), np.empty(width)
     for i in range(len(rows)):
-        count, same, row = 0, True, filled[i]
+        count, same, row = 0, True, imputed[i]
         for j in range(width):
             row[j] = rows[i, j]
             if np.isnan(row[j]):
-                same = same and count < len(inverse) and holes[count] == j
-                row[j], holes[count] = 0.0, j
+                same = same and count < len(inverse) and missing[count] == j
+                row[j], missing[count] = 0.0, j
                 count += 1
         if count and not (same and count == len(inverse)):
-            inverse = _inverse_within(precision, holes[:count])
+            inverse = _inverse_within(precision, missing[:count])
         for a in range(count):
-            line, total = precision[holes[a]], 0.0
+            line, total = precision[missing[a]], 0.0
             for j in range(width):
                 total += line[j] * row[j]
-            pulls[a] = total
+            gradient[a] = total
         for a in range(count):
             total = 0.0
             for b in range(count):
-                total -= inverse[a, b] * pulls[b]
-                unseen[holes[a], holes[b]] += weights[i] * inverse[a, b]
-            row[holes[a]] = total
-    return filled
+                total -= inverse[a, b] * gradient[b]
+                covariances[missing[a], missing[b]] += weights[i] * inverse[a, b]
+            row[missing[a]] = total
+    return imputed
 
 
 @kernel
 def _inverse_within(matrix: Array, places: Array) -> Array:
-    """By Gauss-Jordan: these matrices are positive definite, and mostly too small for LAPACK."""
+    """Invert a positive definite submatrix by Gauss-Jordan, as most are too small for LAPACK."""
     size = len(places)
     result, pivot = np.empty((size, size)), np.empty(size)
     for a in range(size):

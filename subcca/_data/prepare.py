@@ -254,7 +254,7 @@ def _value_counts(blocks: list[Block], incomplete: Views | None, few: int) -> Va
         for missing, width in zip(missing_counts(incomplete).T, incomplete.layout.widths):
             if not (present := missing < width).all():
                 own = ValueCounts.of([block[present] for block in blocks])
-                found = own.where(own.lone & (own.differing <= few), found)
+                found = own.where(own.near_constant & (own.differing <= few), found)
     return found
 
 

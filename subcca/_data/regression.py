@@ -1,4 +1,4 @@
-"""Weighted least squares on the confounds, and rows whose plain moments are the residuals'."""
+"""Weighted least squares on the confounds, with residuals that need no weights."""
 
 from functools import cached_property
 
@@ -13,20 +13,20 @@ from subcca._moments.moments import measure
 
 
 class Regression:
-    """``basis`` is orthonormal, and spans the constant and the design, each row times its root."""
+    """``basis`` is an orthonormal basis of ``[1, confounds] * roots``, the weights' roots."""
 
-    def __init__(self, design: Array | None, weights: Array) -> None:
+    def __init__(self, confounds: Array | None, weights: Array) -> None:
         self.roots, n = np.sqrt(weights)[:, None], len(weights)
         self.is_weighted, self._largest_root = bool(np.ptp(weights)), float(self.roots.max())
-        if design is None:
+        if confounds is None:
             size = float(np.linalg.norm(self.roots))
             self.centre, self.basis = np.zeros(0), self.roots / size
             self._whitener, self._inverse = np.zeros((0, 0)), np.array([[1 / size]])
             return
         # This drops redundant columns, whatever their offsets and units.
-        whitener = measure(Views([design]))[0].factors[0].weights()
-        self.centre = design[0] + weights @ (design - design[0]) / weights.sum()
-        columns = np.hstack([np.ones((n, 1)), (design - self.centre) @ whitener])
+        whitener = measure(Views([confounds]))[0].factors[0].weights()
+        self.centre = confounds[0] + weights @ (confounds - confounds[0]) / weights.sum()
+        columns = np.hstack([np.ones((n, 1)), (confounds - self.centre) @ whitener])
         self.basis, triangle = np.linalg.qr(columns * self.roots)
         self._whitener, self._inverse = whitener, np.linalg.inv(triangle)
 
@@ -40,25 +40,25 @@ class Regression:
         return bool(np.einsum("ij,ij->i", self.basis, self.basis).max() > 1 - 1e-6)
 
     def coefficients(self, coordinates: Array) -> tuple[Array, Array]:
-        """The means and the design's effects, from coordinates in ``basis``."""
-        found = self._inverse @ coordinates
-        return found[0], self._whitener @ found[1:]
+        """The means and the confounds' effects, from coordinates in ``basis``."""
+        beta = self._inverse @ coordinates
+        return beta[0], self._whitener @ beta[1:]
 
     def fitted(self, rows: Array) -> Array:
         return self.basis @ (self.basis.T @ (rows * self.roots)) / self.roots
 
     @cached_property
-    def _turning(self) -> tuple[Array, Array]:
-        """The basis beside the normal of the mirror that ``remove`` uses; and the basis's sums."""
-        ours, even = np.abs(self.basis[:, :1]), len(self.basis) ** -0.5
-        normal = (ours + even) / (1 / even + ours.sum())
-        return np.concatenate([self.basis, normal], axis=1), np.ones(len(ours)) @ self.basis
+    def _reflection(self) -> tuple[Array, Array]:
+        """The basis beside the Householder vector that ``remove`` uses; and the basis's sums."""
+        unit_roots, even = np.abs(self.basis[:, :1]), len(self.basis) ** -0.5
+        normal = (unit_roots + even) / (1 / even + unit_roots.sum())
+        return np.concatenate([self.basis, normal], axis=1), np.ones(len(unit_roots)) @ self.basis
 
     @np.errstate(invalid="ignore", over="ignore")  # measuring the result names a huge column
     def remove(self, block: Block, epsilon: float) -> tuple[Array, Array]:
         """Rows with the weighted mean and the residuals' weighted scatter; and the effects.
 
-        Weighted residuals are orthogonal to the roots. Turning those onto the constant changes
+        Weighted residuals are orthogonal to the roots. Reflecting those onto the constant changes
         each row by little, and leaves rows that any unweighted method can take.
         """
         block, rows = dense(block), np.empty(block.shape)
@@ -68,7 +68,7 @@ class Regression:
         coordinates = self.basis.T @ rows
         left, right = self.basis, coordinates
         if self.is_weighted:
-            left, sums = self._turning
+            left, sums = self._reflection
             right = np.concatenate([right, [np.ones(len(rows)) @ rows - sums @ coordinates]])
         _subtract_product(rows, left, right)
         means, effects = self.coefficients(coordinates)
@@ -92,6 +92,7 @@ def _weighted_steps(block: Array, first: Array, roots: Array, out: Array) -> Arr
 
 @kernel
 def _largest_before_adding(rows: Array, offsets: Array) -> Array:
+    """Add the offsets in place, and return each column's largest size before that."""
     largest = np.zeros(len(offsets))
     for i in range(len(rows)):
         row = rows[i]
@@ -102,5 +103,5 @@ def _largest_before_adding(rows: Array, offsets: Array) -> Array:
 
 
 def _subtract_product(rows: Array, left: Array, right: Array) -> None:
-    """In place, without a temporary as large as the rows."""
+    """Subtract ``left @ right`` in place, without a temporary as large as the rows."""
     linalg.blas.dgemm(-1.0, right.T, left.T, 1.0, rows.T, overwrite_c=True)

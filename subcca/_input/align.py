@@ -46,18 +46,18 @@ def align_rows(
     subjects = {i: _subjects(present[i], indexes[i], layout.view(i), join) for i in labelled}
     if join is None:
         _require_equal_counts({i: block for i, (block, _) in subjects.items()}, layout)
-    index = _joined([own for _, own in subjects.values()], join) if join else subjects[first][1]
+    index = _joined([ids for _, ids in subjects.values()], join) if join else subjects[first][1]
     aligned = list(blocks)
-    for i, (block, own) in subjects.items():
+    for i, (block, ids) in subjects.items():
         pair = f"The indexes of {layout.view(first)} and {layout.view(i)}"
-        order = _places(index, own) if join else index_order(index, own, pair)
+        order = _places(index, ids) if join else index_order(index, ids, pair)
         rows = block[order]
         aligned[i] = np.where(order[:, None] < 0, np.nan, rows) if (order < 0).any() else rows
     return aligned, index
 
 
 def _joined(indexes: list[Any], join: str) -> Any:
-    """An outer join follows the longest index, as arrays that cover every subject would."""
+    """The joined index. An outer join follows the longest, as arrays of every subject would."""
     index, *others = sorted(indexes, key=len, reverse=True) if join == "outer" else indexes
     for other in others:
         if join == "inner":
@@ -67,7 +67,7 @@ def _joined(indexes: list[Any], join: str) -> Any:
     if len(index) in (0, sum(map(len, indexes))):
         raise ValueError(
             "The views have no subject in common. Their indexes start with "
-            f"{some([own[:1].tolist() for own in indexes])}. Spell the ids alike."
+            f"{some([ids[:1].tolist() for ids in indexes])}. Spell the ids alike."
         )
     return index
 
@@ -82,23 +82,23 @@ def _require_equal_counts(blocks: dict[int, Block], layout: Layout) -> None:
 
 
 def _subjects(block: Block, index: Any, view: str, join: str | None) -> tuple[Block, Any]:
-    """A view without the blank lines of its file, which have neither an id nor a number."""
-    nameless = _keys(index) == ""
-    blank = nameless & np.isnan(block).all(axis=1)
-    if (nameless & ~blank).any():
-        at = np.flatnonzero(nameless & ~blank)[0]
+    """The block and index without a file's empty lines, which have neither id nor numbers."""
+    no_id = _keys(index) == ""
+    empty = no_id & np.isnan(block).all(axis=1)
+    if (no_id & ~empty).any():
+        at = np.flatnonzero(no_id & ~empty)[0]
         raise ValueError(f"{view} has no id at row position {at}. Give it one, or drop the row.")
     if join and index.name is None and np.array_equal(index, np.arange(len(index))):
         raise ValueError(
             f"The index of {view} only counts its rows, so a join would pair the wrong subjects. "
             "Make the ids the index, as with set_index('id'), or name the index if these are ids."
         )
-    _require_unique(index[~blank], f"The indexes of {view} and another")
-    return (block[~blank], index[~blank]) if blank.any() else (block, index)
+    _require_unique(index[~empty], f"The indexes of {view} and another")
+    return (block[~empty], index[~empty]) if empty.any() else (block, index)
 
 
 def index_order(wanted: Any, present: Any, pair: str) -> Array:
-    """Where each wanted label is; -1 for a blank one."""
+    """The position in ``present`` of each wanted label; -1 for a missing label."""
     named, known = _keys(wanted) != "", np.flatnonzero(_keys(present) != "")
     _require_unique(present[known], pair)
     order = np.append(known, -1)[_places(wanted, present[known])]
@@ -119,13 +119,13 @@ def _require_unique(index: Any, pair: str) -> None:
 
 
 def _places(wanted: Any, present: Any) -> Array:
-    """By the labels as written or, where that is unambiguous, up to letter case and type."""
+    """The position of each wanted label, or -1. Case and type are ignored, if unambiguous."""
     order = present.get_indexer(wanted)
     if (order < 0).any():
-        ours, theirs = _keys(wanted), _keys(present)
-        loose = {key: at for at, key in enumerate(theirs)}
-        if len(loose) == len(theirs) and len(set(ours) - {""}) == np.sum(ours != ""):
-            return np.array([loose.get(key, -1) for key in ours], dtype=int)
+        wanted_keys, present_keys = _keys(wanted), _keys(present)
+        positions, ids = {key: at for at, key in enumerate(present_keys)}, wanted_keys != ""
+        if len(positions) == len(present_keys) and len(set(wanted_keys[ids])) == ids.sum():
+            return np.array([positions.get(key, -1) for key in wanted_keys], dtype=int)
     return order
 
 
@@ -133,18 +133,18 @@ def _keys(index: Any) -> Array:
     return keys(index.tolist())
 
 
-def index_of(given: Any) -> Any:
-    """Its pandas index, or None."""
-    index = getattr(unwrapped(given), "index", None)
+def index_of(argument: Any) -> Any:
+    """The argument's pandas index, or None."""
+    index = getattr(unwrapped(argument), "index", None)
     return index if hasattr(index, "equals") else None
 
 
-def followed_index(name: str, given: Any, n_rows: int) -> Any:
+def followed_index(name: str, argument: Any, n_rows: int) -> Any:
     """The index that rows without one are taken to follow, or None.
 
     Where those of a dict's columns differ, only one that numbers the rows can tell.
     """
-    columns = given.values() if isinstance(given, Mapping) else [given]
+    columns = argument.values() if isinstance(argument, Mapping) else [argument]
     indexes = [index for index in map(index_of, columns) if index is not None]
     if all(index.equals(indexes[0]) for index in indexes):
         return indexes[0] if indexes else None
@@ -155,19 +155,19 @@ def followed_index(name: str, given: Any, n_rows: int) -> Any:
 
 
 def require_one_order(arguments: Mapping[str, Any], n_rows: int, index: Any) -> None:
-    """Position cannot pair X with arguments that list the same subjects in different orders."""
+    """Refuse row arguments in different orders, if X has no index to say which it follows."""
     if index is not None:
         return
-    indexes = {name: followed_index(name, given, n_rows) for name, given in arguments.items()}
+    indexes = {name: followed_index(name, argument, n_rows) for name, argument in arguments.items()}
     labelled = [pair for pair in indexes.items() if pair[1] is not None]
     for (a, first), (b, second) in combinations(labelled, 2):
         if not first.equals(second) and set(first) == set(second):
             raise ValueError(f"The indexes of {a} and {b} {_NO_ORDER}")
 
 
-def row_order(name: str, given: Any, length: int, n_rows: int, index: Any) -> Array | slice:
+def row_order(name: str, argument: Any, length: int, n_rows: int, index: Any) -> Array | slice:
     """Where an argument has each row of X: by pandas index if both have one, else by position."""
-    if index is not None and (other := index_of(given)) is not None and not index.equals(other):
+    if index is not None and (other := index_of(argument)) is not None and not index.equals(other):
         return index_order(index, other, f"The indexes of X and {name}")
     if length != n_rows:
         raise ValueError(f"{name} has {length} rows, and X has {n_rows} rows. Give one for each.")

@@ -38,8 +38,8 @@ def take_columns(data: Any, positions: Sequence[int]) -> Any:
 
 
 def adjoined(blocks: Sequence[Block]) -> list[Block]:
-    """With neighbouring columns of one array as one block again, which is quicker to read."""
-    found = list(blocks[:1])
+    """The blocks, with adjacent slices of one array merged, as one block is quicker to read."""
+    merged = list(blocks[:1])
     for last, block in pairwise(blocks):
         if (
             type(last) is type(block) is np.ndarray
@@ -47,11 +47,11 @@ def adjoined(blocks: Sequence[Block]) -> list[Block]:
             and (last.dtype, last.strides) == (block.dtype, block.strides)
             and block.ctypes.data - last.ctypes.data == last.shape[1] * last.strides[1]
         ):
-            shape = (len(last), found[-1].shape[1] + block.shape[1])
-            found[-1] = np.lib.stride_tricks.as_strided(found[-1], shape, block.strides)
+            shape = (len(last), merged[-1].shape[1] + block.shape[1])
+            merged[-1] = np.lib.stride_tricks.as_strided(merged[-1], shape, block.strides)
         else:
-            found.append(block)
-    return found
+            merged.append(block)
+    return merged
 
 
 def dense(block: Block) -> Array:

@@ -12,10 +12,10 @@ from subcca._base.archive import saved_as
 from subcca._base.kernels import Array
 from subcca._base.text import some
 from subcca._input.blocks import Block
-from subcca._input.layout import Labels, Layout, fold, locate
+from subcca._input.layout import Labels, Layout, casefolded, locate
 
 MOST_LEVELS = 2000
-# More whole numbers than this in a column of text are measurements, and not codes.
+# More distinct integers than this in a column of text are measurements, and not codes.
 _MOST_CODES = 12
 _DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}")
 _NO_LABEL = ("", "nan", "<na>", "nat")
@@ -42,13 +42,13 @@ class Level:
 
 def sources(labels: Iterable[Hashable]) -> list[Hashable]:
     """The labels of a table before its categorical columns were expanded."""
-    found: list[Hashable] = []
+    columns: list[Hashable] = []
     for label in labels:
         if not isinstance(label, Level):
-            found.append(label)
-        elif found[-1:] != [label.column]:
-            found.append(label.column)
-    return found
+            columns.append(label)
+        elif columns[-1:] != [label.column]:
+            columns.append(label.column)
+    return columns
 
 
 def source_counts(labels: Iterable[Hashable]) -> list[int]:
@@ -72,11 +72,11 @@ def locate_sources(labels: Labels, present: Labels, owner: str) -> list[int]:
 
 
 def levels_by_column(labels: Iterable[Hashable]) -> dict[str, dict[str, Level]]:
-    found: dict[str, dict[str, Level]] = {}
+    levels: dict[str, dict[str, Level]] = {}
     for label in labels:
         if isinstance(label, Level):
-            found.setdefault(fold(label.column), {})[label.value] = label
-    return found
+            levels.setdefault(casefolded(label.column), {})[label.value] = label
+    return levels
 
 
 def spellings(cells: Iterable[Any]) -> Array:
@@ -87,29 +87,29 @@ def spellings(cells: Iterable[Any]) -> Array:
 
 
 def keys(cells: Iterable[Any]) -> Array:
-    """Their spellings, without letter case."""
+    """The labels' spellings in lower case, for matching."""
     return np.strings.lower(spellings(cells))
 
 
 def _spelling(cell: Any) -> str:
-    whole = isinstance(cell, float | np.floating) and float(cell).is_integer()
-    text = "" if cell is None else str(int(cell) if whole else cell).strip()
+    is_integer = isinstance(cell, float | np.floating) and float(cell).is_integer()
+    text = "" if cell is None else str(int(cell) if is_integer else cell).strip()
     return "" if text.lower() in _NO_LABEL else text
 
 
 def as_fitted(labels: Sequence[str], levels: Sequence[str], where: str) -> list[str]:
     """Each label's level: as written, or else the only one that differs in letter case alone."""
-    loose: dict[str, list[str]] = {}
+    by_key: dict[str, list[str]] = {}
     for level in levels:
-        loose.setdefault(fold(level), []).append(level)
+        by_key.setdefault(casefolded(level), []).append(level)
     known = {"", *levels}
-    found = [[label] if label in known else loose.get(fold(label), []) for label in labels]
-    if unseen := [label for label, hits in zip(labels, found) if len(hits) != 1]:
+    matches = [[label] if label in known else by_key.get(casefolded(label), []) for label in labels]
+    if unseen := [label for label, hits in zip(labels, matches) if len(hits) != 1]:
         raise ValueError(
             f"{where} has level {some(unseen)}, which fit never saw. Fit saw {some(levels)}. "
             "Merge rare levels, or split the rows so that the fitted ones have every level."
         )
-    return [hits[0] for hits in found]
+    return [hits[0] for hits in matches]
 
 
 def check_text(levels: Sequence[str], where: str) -> None:
@@ -127,9 +127,9 @@ def check_text(levels: Sequence[str], where: str) -> None:
         )
     first: dict[str, str] = {}
     for level in levels:
-        if first.setdefault(fold(level), level) != level:
+        if (other := first.setdefault(casefolded(level), level)) != level:
             raise ValueError(
-                f"{where} has {first[fold(level)]!r} and {level!r}, which differ only in letter "
+                f"{where} has {other!r} and {level!r}, which differ only in letter "
                 "case. Spell them alike or, if both are meant, give the column a categorical type."
             )
 
@@ -188,29 +188,30 @@ def check_levels(levels: Sequence[str], n_rows: int, where: str) -> None:
 
 
 def typed_as(block: Block, present: Labels, fitted: Layout, view: int) -> tuple[Block, Labels]:
-    """Indicators become numbers where the fit had numbers, and the reverse."""
+    """The block and labels, with codes as numbers or as indicators, whichever the fit had."""
     have, need = levels_by_column(present), levels_by_column(fitted.columns[view] or ())
-    if have.keys() == need.keys() or (
-        not fitted.columns[view] and fitted.widths[view] == len(present)
-    ):
+    by_position = not fitted.columns[view] and fitted.widths[view] == len(present)
+    if by_position or have.keys() == need.keys():
         return block, present
     parts, labels = [], list[Hashable]()
     for _, run in groupby(range(len(present)), lambda j: _source(present[j], j)):
         places = list(run)
-        part, own = block[:, places], tuple(present[j] for j in places)
-        if isinstance(own[0], Level):
-            column = own[0].column
-            numbers = numbers_of(level.value for level in own if isinstance(level, Level))
-            if fold(column) not in need and numbers is not None:
-                part, own = part @ numbers[:, None], (column,)
-        elif (levels := need.get(fold(own[0]))) and (numbers := numbers_of(levels)) is not None:
+        part, names = block[:, places], tuple(present[j] for j in places)
+        if isinstance(names[0], Level):
+            column = names[0].column
+            numbers = numbers_of(level.value for level in names if isinstance(level, Level))
+            if casefolded(column) not in need and numbers is not None:
+                part, names = part @ numbers[:, None], (column,)
+        elif (levels := need.get(casefolded(names[0]))) and (
+            numbers := numbers_of(levels)
+        ) is not None:
             known = dict(zip(numbers.tolist(), levels))  # 1 may have been True
             spelled = spellings(known.get(cell, cell) for cell in part[:, 0].tolist())
-            if found := levels_of(spelled):
-                check_levels(found, 0, f"column {own[0]!r} of {fitted.view(view)}")
-                part, own = expanded(own[0], spelled)
+            if seen := levels_of(spelled):
+                check_levels(seen, 0, f"column {names[0]!r} of {fitted.view(view)}")
+                part, names = expanded(names[0], spelled)
         parts.append(part)
-        labels += own
+        labels += names
     return np.hstack(parts), tuple(labels)
 
 

@@ -3,7 +3,7 @@
 import datetime
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
@@ -18,10 +18,7 @@ from subcca._input.blocks import dense
 from subcca._input.layout import Labels, locate
 from subcca._input.table import Table, cells_of, is_categorical, require_readable
 
-if TYPE_CHECKING:
-    pass
-
-# A column of whole numbers with more values than this is a measurement.
+# An integer column with more values than this is a measurement.
 MOST_CODES = 32
 
 
@@ -41,28 +38,28 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Confounds:
-    """The columns as they were given, in the order of the views' rows."""
+    """The confounds' columns before encoding, in the order of the views' rows."""
 
     names: Labels | None
     columns: list[Column]
 
     @classmethod
-    def read(cls, given: Any, n_rows: int, index: Any, name: str = "confounds") -> "Confounds":
-        if isinstance(given, Confounds):
-            return given
-        if isinstance(given, Mapping):
+    def read(cls, argument: Any, n_rows: int, index: Any, name: str = "confounds") -> "Confounds":
+        if isinstance(argument, Confounds):
+            return argument
+        if isinstance(argument, Mapping):
             if index is None:
-                index = followed_index(name, given, n_rows)
+                index = followed_index(name, argument, n_rows)
                 index = index if index is not None and len(index) == n_rows else None
-            parts = [cls.read(column, n_rows, index, name).columns for column in given.values()]
+            parts = [cls.read(column, n_rows, index, name).columns for column in argument.values()]
             if not parts or any(len(part) != 1 for part in parts):
                 raise ValueError(f"A dict of {name} needs one column under each name.")
-            return cls(tuple(given), [part[0] for part in parts])
-        if isinstance(given, str):
-            raise TypeError(f"{name} must be the values, and not a name; got {given!r}.")
-        if plain := isinstance(given, list | tuple):
-            require_readable(given, name)
-        table = Table.read(np.array(given, dtype=object) if plain else given, name)
+            return cls(tuple(argument), [part[0] for part in parts])
+        if isinstance(argument, str):
+            raise TypeError(f"{name} must be the values, and not a name; got {argument!r}.")
+        if is_list := isinstance(argument, list | tuple):
+            require_readable(argument, name)
+        table = Table.read(np.array(argument, dtype=object) if is_list else argument, name)
         order = row_order(name, table, table.data.shape[0], n_rows, index)
         if isinstance(table.data, np.ndarray) and table.data.dtype.kind in "fiub":
             columns = list(map(Column, np.array(table.data.T, dtype=np.float64, order="C")))
@@ -70,11 +67,11 @@ class Confounds:
             columns = [_column(table.select([j])) for j in range(table.width)]
         if not columns:
             raise ValueError(f"{name} has no columns. Give it one, or leave it out.")
-        found = cls(table.columns, columns)[order]
+        confounds = cls(table.columns, columns)[order]
         if not isinstance(order, slice):
-            for column in found.columns:
+            for column in confounds.columns:
                 column.values[order < 0] = "" if column.is_text else np.nan
-        return found
+        return confounds
 
     def __getitem__(self, rows: Any) -> "Confounds":
         return Confounds(self.names, [c._replace(values=c.values[rows]) for c in self.columns])
@@ -103,10 +100,10 @@ class Confounds:
 @saved_as("encoding", "names levels dated coded categorical")
 @dataclass(frozen=True)
 class Encoding:
-    """The columns that a fit saw: each one's levels, or None for numbers.
+    """How confounds become a matrix: each column's levels, or None for a numeric one.
 
-    A ``coded`` column holds a few whole numbers, which are its levels. Any other number lies on
-    the least-squares line through their effects.
+    A ``coded`` column holds a few integers, which are its levels. Any other number lies on the
+    least-squares line through their effects.
     """
 
     names: Labels | None
@@ -118,25 +115,25 @@ class Encoding:
 
     @classmethod
     def learn(cls, confounds: Confounds, is_batch: bool = False) -> "Encoding":
-        """From all the rows, or from a batch, in which every row may have a level to itself."""
-        found: list[list[str] | None] = []
+        """The encoding of these confounds. In a batch, every row may have a level to itself."""
+        all_levels: list[list[str] | None] = []
+        n_rows = 0 if is_batch else confounds.shape[0]
         for j, column in enumerate(confounds.columns):
             if not column.is_text:
-                found.append(None if column.dated else _codes(column.values))
+                all_levels.append(None if column.dated else _codes(column.values))
                 continue
-            found.append(levels := np.unique(column.values).tolist())
+            all_levels.append(levels := np.unique(column.values).tolist())
             if not column.declared:
                 categories.check_text(levels, confounds.where(j))
-            categories.check_levels(
-                levels, 0 if is_batch else len(column.values), confounds.where(j)
-            )
-        coded = tuple(j for j, c in enumerate(confounds.columns) if found[j] and not c.is_text)
-        declared = all(column.declared for column in confounds.columns if column.is_text)
-        return cls(confounds.names, found, [c.dated for c in confounds.columns], coded, declared)
+            categories.check_levels(levels, n_rows, confounds.where(j))
+        columns = confounds.columns
+        coded = tuple(j for j, c in enumerate(columns) if all_levels[j] and not c.is_text)
+        declared = all(column.declared for column in columns if column.is_text)
+        return cls(confounds.names, all_levels, [c.dated for c in columns], coded, declared)
 
     @property
     def spans(self) -> tuple[slice, ...]:
-        """Where each column lies in the design."""
+        """Where each column lies in the encoded matrix."""
         return spans(len(levels or "1") for levels in self.levels)
 
     @property
@@ -145,7 +142,7 @@ class Encoding:
 
     @property
     def curved(self) -> list[int]:
-        """The coded columns with more values than a line fits."""
+        """The coded columns with more than two values, whose effects may be nonlinear."""
         return [j for j in self.coded if len(self.levels[j] or ()) > 2]
 
     def is_text(self, j: int) -> bool:
@@ -155,12 +152,12 @@ class Encoding:
         return f"column {self.names[j] if self.names else j!r} of confounds"
 
     def with_codes(self, codes: Mapping[int, list[str]]) -> "Encoding":
-        """With these levels for some coded columns, and the others as plain numbers."""
-        levels = [own if self.is_text(j) else codes.get(j) for j, own in enumerate(self.levels)]
+        """The encoding with these levels for some coded columns, and the others numeric."""
+        levels = [old if self.is_text(j) else codes.get(j) for j, old in enumerate(self.levels)]
         return replace(self, levels=levels, coded=tuple(sorted(codes)))
 
     def coded_like(self, fitted: "Encoding | None") -> "Encoding":
-        """With a line for each column that had one in a fit."""
+        """The encoding with each coded column numeric, unless a fit kept its levels."""
         if fitted is None:
             return self
         places = fitted._places(self.names, len(self.levels))
@@ -168,31 +165,31 @@ class Encoding:
         return self.with_codes({j: self.levels[j] or [] for j in self.coded if j in curved})
 
     def united(self, other: "Encoding") -> "Encoding":
-        """With the other's levels too."""
+        """The encoding with the levels of both."""
         declared = self.declared and other.declared
         if self == other:
             return replace(self, declared=declared)
-        found: list[list[str] | None] = []
+        all_levels: list[list[str] | None] = []
         for j, at in enumerate(self._matched(other)):
-            ours, theirs = self.levels[j], other.levels[at]
+            first, second = self.levels[j], other.levels[at]
             if (self.is_text(j), self.dated[j]) != (other.is_text(at), other.dated[at]):
                 raise ValueError(
                     f"{self.where(j)} holds numbers, dates or labels in some rows, and another of "
                     "those in the rest. Give it one type throughout."
                 )
-            levels = sorted({*ours, *theirs}) if ours and theirs else None
+            levels = sorted({*first, *second}) if first and second else None
             if levels and self.is_text(j):
                 if not declared:
                     categories.check_text(levels, self.where(j))
                 categories.check_levels(levels, 0, self.where(j))
             elif levels:
                 levels = _codes(np.array(levels, dtype=float))
-            found.append(levels)
-        coded = tuple(j for j in self.coded if found[j])
-        return Encoding(self.names, found, self.dated, coded, declared)
+            all_levels.append(levels)
+        coded = tuple(j for j in self.coded if all_levels[j])
+        return Encoding(self.names, all_levels, self.dated, coded, declared)
 
     def map_from(self, other: "Encoding") -> Array:
-        """The matrix that takes the other's design to ours. We have all of its labels."""
+        """The matrix from the other's encoded columns to these, which cover all of its labels."""
         matrix = np.zeros((other.width, self.width))
         for j, at in enumerate(self._matched(other)):
             block, levels = matrix[other.spans[at], self.spans[j]], other.levels[at]
@@ -208,17 +205,17 @@ class Encoding:
         if j not in self.coded:
             return values[:, None]
         codes = np.array(self.levels[j], dtype=float)
-        steps, places = codes - codes.mean(), np.searchsorted(codes[:-1], values)
-        found, others = np.eye(len(codes)).take(places, axis=0), codes[places] != values
-        slopes = steps / (steps @ steps or 1)
-        found[others] = 1 / len(codes) + np.outer(values[others] - codes.mean(), slopes)
-        return found
+        centred, places = codes - codes.mean(), np.searchsorted(codes[:-1], values)
+        columns, unseen = np.eye(len(codes)).take(places, axis=0), codes[places] != values
+        slopes = centred / (centred @ centred or 1)
+        columns[unseen] = 1 / len(codes) + np.outer(values[unseen] - codes.mean(), slopes)
+        return columns
 
     def _matched(self, other: "Encoding") -> list[int]:
         return self._places(other.names, len(other.levels), extra_ok=False)
 
     def encode(self, confounds: Confounds) -> Array:
-        """Numbers as they are, and an indicator for each level. A missing value gives NaN."""
+        """The matrix of numeric columns, and of an indicator for each level; NaN where missing."""
         parts, n = [], confounds.shape[0]
         require_memory(4 * self.width * n, "The confounds", "Merge some levels.")
         order = self._places(confounds.names, len(confounds.columns))
@@ -232,9 +229,8 @@ class Encoding:
                     )
                 parts.append(self._of_numbers(at, np.where(column.missing, np.nan, column.values)))
                 continue
-            labels = (
-                column.values if column.is_text else categories.spellings(column.values.tolist())
-            )
+            values = column.values
+            labels = values if column.is_text else categories.spellings(values.tolist())
             distinct, places = np.unique(labels, return_inverse=True)
             fitted = categories.as_fitted(distinct.tolist(), levels, confounds.where(j))
             parts.append(categories.indicators(np.array(fitted, dtype=str), levels)[places])
@@ -253,7 +249,7 @@ class Encoding:
 
 
 def _codes(values: Array) -> list[str] | None:
-    """The distinct values, if they are few and whole. The first rows rule most columns out."""
+    """The distinct values, if they are a few integers. The first rows rule most columns out."""
     for some in (values[: 4 * MOST_CODES], values):
         distinct = np.unique(some)
         if len(distinct) > MOST_CODES or (distinct % 1).any() or (np.abs(distinct) > 2**53).any():
@@ -283,7 +279,7 @@ def _column(table: Table) -> Column:
 
 
 def _number(cell: Any) -> float:
-    """A date or a duration counts in seconds."""
+    """A cell as a float. A date or a duration counts in seconds."""
     if isinstance(cell, datetime.datetime):
         return cell.replace(tzinfo=cell.tzinfo or datetime.UTC).timestamp()
     if isinstance(cell, datetime.date):

@@ -51,8 +51,8 @@ def mapped(X: Any, arguments: RowArguments, work: Work, separable: bool = False)
     ``separable`` work on a view needs no other, so arrays need not be counted to match.
     """
     form, items = Form.of(X, arguments)
-    sample = work(*form.rebuilt([_no_rows(item) for item in items]))
-    out, tables = Form.of(sample, RowArguments())[0], tables_of(sample)
+    meta_result = work(*form.rebuilt([_no_rows(item) for item in items]))
+    out, tables = Form.of(meta_result, RowArguments())[0], list(tables_of(meta_result))
     present = [i for i in range(form.n_tables) if items[i] is not None]
     has_index = any(hasattr(items[i], "index") for i in present)
     if (
@@ -62,19 +62,17 @@ def mapped(X: Any, arguments: RowArguments, work: Work, separable: bool = False)
         and any(_sizes(items[i]) is None for i in present)
     ):
         for i in present:
-            alone = form.views([item if j == i else None for j, item in enumerate(items)])
-            own = mapped(alone, arguments, work) if is_lazy(items[i]) else work(alone, arguments)
-            tables = [old if new is None else new for old, new in zip(tables, tables_of(own))]
+            single = form.views([item if j == i else None for j, item in enumerate(items)])
+            result = (
+                mapped(single, arguments, work) if is_lazy(items[i]) else work(single, arguments)
+            )
+            tables = [old if new is None else new for old, new in zip(tables, tables_of(result))]
         return out.views(tables)
     pieces = [(dask.delayed(tables_of)(task), n) for task, n in _pieces(X, arguments, work, False)]
-    return out.views(
-        [
-            None
-            if meta is None
-            else _collection([(task[i], n) for task, n in pieces], meta, has_index)
-            for i, meta in enumerate(tables)
-        ]
-    )
+    for i, meta in enumerate(tables):
+        if meta is not None:
+            tables[i] = _collection([(task[i], n) for task, n in pieces], meta, has_index)
+    return out.views(tables)
 
 
 def _collection(pieces: list[tuple[Delayed, "Piece"]], meta: Any, has_index: bool) -> Any:
@@ -90,7 +88,7 @@ def _collection(pieces: list[tuple[Delayed, "Piece"]], meta: Any, has_index: boo
 
 
 class Piece(NamedTuple):
-    """The same rows of every item: its chunk, and any part of that."""
+    """The same rows of every item: the number of the piece, and each chunk's slice."""
 
     number: int
     place: range | None  # among all rows, if that is known
@@ -101,45 +99,44 @@ def _pieces(
     X: Any, arguments: RowArguments, work: Work, count: bool
 ) -> list[tuple[Delayed, Piece]]:
     form, items = Form.of(X, arguments)
-    given = [i for i, item in enumerate(items) if item is not None]
-    alone = sum(is_lazy(items[i]) for i in given) == 1
-    chunks = {i: _chunks(items[i], alone) for i in given if is_lazy(items[i])}
-    sizes = {i: _sizes(items[i]) for i in given}
-    unknown = [i for i in given if sizes[i] is None]
+    present = [i for i, item in enumerate(items) if item is not None]
+    optimize = sum(is_lazy(items[i]) for i in present) == 1
+    chunks = {i: _chunks(items[i], optimize) for i in present if is_lazy(items[i])}
+    sizes = {i: _sizes(items[i]) for i in present}
+    unknown = [i for i in present if sizes[i] is None]
 
     def task(piece: Piece, sources: Iterable[Delayed]) -> tuple[Delayed, Piece]:
         return dask.delayed(partial(_run, work, form, piece))(*sources), piece
 
-    paired = len(chunks) == len(given) and len({len(own) for own in chunks.values()}) == 1
+    paired = len(chunks) == len(present) and len(set(map(len, chunks.values()))) == 1
     if unknown and paired and not count:
         rows = enumerate(zip(*chunks.values()))
-        return [task(Piece(number, None, dict.fromkeys(given)), own) for number, own in rows]
+        return [task(Piece(number, None, dict.fromkeys(present)), row) for number, row in rows]
     counts = ([dask.delayed(length_of)(chunk) for chunk in chunks[i]] for i in unknown)
     sizes |= dict(zip(unknown, dask.compute(*counts)))
-    edges = {i: np.cumsum([0, *(own or ())]) for i, own in sizes.items()}
+    edges = {i: np.cumsum([0, *(lengths or ())]) for i, lengths in sizes.items()}
     form.require_equal([edges[i][-1] if i in edges else None for i in range(len(items))])
-    ends, found = np.unique(np.concatenate(list(edges.values()))).tolist(), []
+    ends, tasks = np.unique(np.concatenate(list(edges.values()))).tolist(), []
     for number, (start, stop) in enumerate(pairwise(ends if len(ends) > 1 else [0, 0])):
         piece, sources = Piece(number, range(start, stop), {}), []
-        for i in given:
+        for i in present:
             at = min(np.searchsorted(edges[i], start, "right"), len(edges[i]) - 1) - 1
-            own = slice(start - edges[i][at], stop - edges[i][at])
-            piece.cuts[i] = own if i in chunks else None
-            sources.append(
-                chunks[i][at]
-                if i in chunks
-                else dask.delayed(rows_of(items[i], own), traverse=False)
-            )
-        found.append(task(piece, sources))
-    return found
+            cut = slice(start - edges[i][at], stop - edges[i][at])
+            piece.cuts[i] = cut if i in chunks else None
+            if i in chunks:
+                sources.append(chunks[i][at])
+            else:
+                sources.append(dask.delayed(rows_of(items[i], cut), traverse=False))
+        tasks.append(task(piece, sources))
+    return tasks
 
 
 def _chunks(item: Any, optimize: bool) -> list[Delayed]:
-    """Optimizing several collections apart would read a source that they share once for each."""
+    """The chunks of rows. Collections optimized apart would each read a source they share."""
     if not isinstance(item, da.Array):
         return list(item.to_delayed(optimize_graph=optimize))
-    whole_rows = item.rechunk(dict.fromkeys(range(1, item.ndim), -1))
-    return list(whole_rows.to_delayed(optimize_graph=optimize).ravel())
+    by_row = item.rechunk(dict.fromkeys(range(1, item.ndim), -1))
+    return list(by_row.to_delayed(optimize_graph=optimize).ravel())
 
 
 def _sizes(item: Any) -> Sequence[Any] | None:

@@ -31,9 +31,9 @@ class Layout:
     # The columns, counted through all views, that had no number and were made constant.
     empty: tuple[int, ...] = field(default=(), compare=False)
 
-    def shares_names(self, given: "Layout") -> bool:
-        """Whether the given views are to be matched with ours by name, and not by position."""
-        return given.named and (self.named or set(given.names) <= set(self.names))
+    def shares_names(self, other: "Layout") -> bool:
+        """Whether the other's views are matched to these by name, and not by position."""
+        return other.named and (self.named or set(other.names) <= set(self.names))
 
     def labels(self, view: int) -> list[Hashable]:
         """A view's column names as users see them, or else their positions."""
@@ -63,23 +63,23 @@ def locate(wanted: Sequence[Hashable], present: Labels, owner: str, noun: str) -
     """Find each wanted label: as written, or else up to letter case and outer spaces."""
     if tuple(wanted) == present:
         return list(range(len(present)))
-    exact, loose = defaultdict(list), defaultdict(list)
+    exact, folded = defaultdict(list), defaultdict(list)
     for position, label in enumerate(present):
         exact[label].append(position)
-        loose[fold(label)].append(position)
-    found = [exact.get(label) or loose.get(fold(label), []) for label in wanted]
-    if missing := [label for label, hits in zip(wanted, found) if not hits]:
+        folded[casefolded(label)].append(position)
+    matches = [exact.get(label) or folded.get(casefolded(label), []) for label in wanted]
+    if missing := [label for label, hits in zip(wanted, matches) if not hits]:
         raise ValueError(
             f"{owner} has no {noun} {some(missing)}. It has {some(present)}. "
             f"Add or rename the missing {noun}."
         )
-    claims = Counter(hits[0] for hits in found)
-    if unclear := [w for w, hits in zip(wanted, found) if len(hits) > 1 or claims[hits[0]] > 1]:
+    claims = Counter(hits[0] for hits in matches)
+    if unclear := [w for w, hits in zip(wanted, matches) if len(hits) > 1 or claims[hits[0]] > 1]:
         raise ValueError(
             f"{owner}: {noun} {some(unclear)} cannot be matched one to one by name. "
             f"Give every {noun} a name of its own."
         )
-    return [hits[0] for hits in found]
+    return [hits[0] for hits in matches]
 
 
 def by_label(labelled: Any, wanted: Labels | None, owner: str, noun: str) -> list[Any]:
@@ -92,7 +92,7 @@ def by_label(labelled: Any, wanted: Labels | None, owner: str, noun: str) -> lis
     return [values[at] for at in locate(wanted, labels, owner, noun)]
 
 
-def fold(label: Hashable) -> str:
+def casefolded(label: Hashable) -> str:
     return str(label).strip().casefold()
 
 

@@ -11,14 +11,14 @@ from subcca._base.kernels import Array
 from subcca._input.align import index_order
 from subcca._input.blocks import dense
 from subcca._input.categories import Level, locate_sources, source_counts, sources
-from subcca._input.layout import Labels, Layout, fold
+from subcca._input.layout import Labels, Layout, casefolded
 from subcca._input.schema import Schema
 from subcca._input.table import Table
 
 
 @dataclass(frozen=True)
 class LinedUp:
-    """A table to give back. If it has ``moved``, the model would misread it without its labels."""
+    """A table in the caller's order. If ``moved``, the model would misread it without labels."""
 
     values: Array
     labels: Sequence[Hashable]
@@ -28,33 +28,35 @@ class LinedUp:
 
 
 def like_table(table: Table, blocks: Sequence[Array], schema: Schema, model: str) -> LinedUp:
-    """Every view's block, as the one table has its columns."""
-    positions = [list(own) for own in schema.positions_in(table, model).values()]
-    labels = [own or range(p) for own, p in zip(schema.layout.columns, schema.layout.widths)]
+    """Every view's block, with its columns where the one table has them."""
+    positions = [list(columns) for columns in schema.positions_in(table, model).values()]
+    labels = [
+        columns or range(p) for columns, p in zip(schema.layout.columns, schema.layout.widths)
+    ]
     fitted = (schema.positions, schema.with_indicators()[1])
-    moved = all(positions != [list(own) for own in known.values()] for known in fitted)
+    moved = all(positions != [list(columns) for columns in known.values()] for known in fitted)
     return _placed(table, positions, blocks, labels, moved)
 
 
 def like_view(table: Table | None, block: Array, index: Any, layout: Layout, view: int) -> LinedUp:
-    """One view's block, whose rows follow ``index``, as its table has its rows and columns."""
+    """One view's block, whose rows follow ``index``, in its table's row and column order."""
     fitted, moved = layout.columns[view], False
     if table and table.index is not None and not table.index.equals(index):
         order = index_order(table.index, index, "The views' indexes")
         block, index, moved = np.where(order[:, None] < 0, np.nan, block[order]), table.index, True
     if not (table and table.columns and fitted) or table.columns == fitted:
-        own = table.columns if table and not fitted and table.width == block.shape[1] else None
-        return LinedUp(block, own or layout.labels(view), index, moved)
+        names = table.columns if table and not fitted and table.width == block.shape[1] else None
+        return LinedUp(block, names or layout.labels(view), index, moved)
     table = replace(_by_source(table, fitted), index=index)
     positions = locate_sources(fitted, table.columns or (), layout.view(view))
     return _placed(table, [positions], [block], [fitted], moved or positions != sorted(positions))
 
 
 def _by_source(table: Table, fitted: Labels) -> Table:
-    """With one column to keep the place of a fitted one that ``Views`` has made indicators of."""
-    known, kept, labels = set(map(fold, sources(fitted))), [], list[Hashable]()
+    """The table with one column in the place of each fitted category's indicators."""
+    known, kept, labels = set(map(casefolded, sources(fitted))), [], list[Hashable]()
     for j, label in enumerate(table.columns or ()):
-        expanded = isinstance(label, Level) and fold(label.column) in known
+        expanded = isinstance(label, Level) and casefolded(label.column) in known
         source = sources([label])[0] if expanded else getattr(label, "text", label)
         if not (expanded and labels[-1:] == [source]):
             kept.append(j)
@@ -69,11 +71,15 @@ def _placed(
     labels: Sequence[Sequence[Hashable]],
     moved: bool,
 ) -> LinedUp:
-    """The blocks in their positions, indicators in their category's, and the rest as it is."""
+    """The table with the blocks in their positions, and its other columns unchanged."""
     origins: dict[tuple[int, str], int] = {}  # a column that two views have comes back once
     names: list[Hashable] = []
-    for own, fitted in zip(positions, labels):
-        places = own if len(own) == len(fitted) else np.repeat(own, source_counts(fitted)).tolist()
+    for columns, fitted in zip(positions, labels):
+        places = (
+            columns
+            if len(columns) == len(fitted)
+            else np.repeat(columns, source_counts(fitted)).tolist()
+        )
         for at, label in zip(places, fitted):
             level = label.text if isinstance(label, Level) else ""
             origins.setdefault((at, level), len(names))
@@ -83,7 +89,7 @@ def _placed(
         origins[at, ""] = len(names)
         names.append(table.columns[at] if table.columns else at)
     keys = sorted(origins, key=lambda key: key[0])
-    order, (rest, others) = [origins[key] for key in keys], _as_given(table, extras)
+    order, (rest, others) = [origins[key] for key in keys], _unused_columns(table, extras)
     return LinedUp(
         np.hstack([*blocks, *rest])[:, order],
         [names[j] for j in order],
@@ -93,8 +99,8 @@ def _placed(
     )
 
 
-def _as_given(table: Table, columns: list[int]) -> tuple[list[Array], dict[int, nw.Series]]:
-    """These columns as blocks, and those of a frame that the blocks only keep a place for."""
+def _unused_columns(table: Table, columns: list[int]) -> tuple[list[Array], dict[int, nw.Series]]:
+    """These columns as blocks, and a frame's non-float ones, for which the blocks hold NaN."""
     if not columns:
         return [], {}
     data = table.select(columns).data

@@ -1,4 +1,4 @@
-"""Cells without a finite number: blank rows, empty columns, and the holes between them."""
+"""Missing values and infinities: find them, refuse them, or zero a column that has no number."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from subcca._input.views import Views
 
 
 def is_finite(block: Block | None) -> bool:
-    """A quick pass, which also says no to numbers too large to add."""
+    """Whether the block's sum is finite: one pass, which also fails numbers too large to add."""
     with np.errstate(invalid="ignore", over="ignore"):
         return block is None or block.dtype.kind != "f" or bool(np.isfinite(block.sum()))
 
@@ -25,26 +25,26 @@ def missing_counts(views: Views) -> Array:
 def _nans_by_row(block: Block) -> Array:
     if sparse.issparse(block):
         return np.asarray((block != block).sum(axis=1)).ravel()
-    gone = np.isnan(block)
-    if not gone.flags.c_contiguous:
-        return gone.sum(axis=1)
-    return np.bincount(np.flatnonzero(gone) // block.shape[1], minlength=len(block))
+    mask = np.isnan(block)
+    if not mask.flags.c_contiguous:
+        return mask.sum(axis=1)
+    return np.bincount(np.flatnonzero(mask) // block.shape[1], minlength=len(block))
 
 
 def all_missing_rows(views: Views) -> Array:
     """Mark the rows that are missing in every column of every view."""
-    rows, blank = np.arange(len(views)), np.zeros(len(views), bool)
+    rows, mask = np.arange(len(views)), np.zeros(len(views), bool)
     for block in views.blocks:
         if block is not None and len(rows):
-            rows = rows[np.isnan(dense(block[:, :1])).ravel()[rows]]
+            rows = rows[np.isnan(dense(block[:, :1])).ravel()[rows]]  # a cheap first screen
         if block is not None and len(rows):
             rows = rows[_nans_by_row(block[rows]) == block.shape[1]]
-    blank[rows] = True
-    return blank
+    mask[rows] = True
+    return mask
 
 
 def refuse_missing(views: Views, nan_ok: bool = False) -> None:
-    """Name the first infinity or, unless ``nan_ok``, the first NaN outside a blank row."""
+    """Name the first infinity or, unless ``nan_ok``, the first NaN outside all-missing rows."""
     for i, block in enumerate(views.blocks):
         if not _has_infinity(block) if nan_ok else is_finite(block):
             continue
@@ -53,7 +53,7 @@ def refuse_missing(views: Views, nan_ok: bool = False) -> None:
         if not len(stray):
             continue
         at = stray[0]
-        remedy = _HOLES if np.isnan(values[at]) else "Correct it, or make it NaN if it is missing."
+        remedy = _REMEDY if np.isnan(values[at]) else "Correct it, or make it NaN if it is missing."
         raise ValueError(
             f"{views.layout.column(i, columns[at])} holds "
             f"{'NaN' if np.isnan(values[at]) else 'infinity'} at row position {rows[at]} "
@@ -61,7 +61,7 @@ def refuse_missing(views: Views, nan_ok: bool = False) -> None:
         )
 
 
-_HOLES = (
+_REMEDY = (
     "Drop those rows or the column, or fit GCCA or IntersectionFilter with missing='drop', for the "
     "complete rows, or missing='em', for all of them."
 )
@@ -69,19 +69,19 @@ _HOLES = (
 
 def without_empty_columns(views: Views) -> Views:
     """Make constant each column that has no number at all, so that it gets no weight."""
-    blocks, found = list(views.blocks), []
+    blocks, zeroed = list(views.blocks), []
     for i, block in enumerate(blocks):
         if not may_have_empty_column(block):
             continue
-        gone = np.isnan(block)
-        if (empty := gone.all(axis=0)).all():
+        mask = np.isnan(block)
+        if (empty := mask.all(axis=0)).all():
             raise ValueError(f"{views.layout.view(i)} has no rows with numbers. Leave it out.")
         if empty.any():
-            blocks[i] = np.where(empty & ~gone.all(axis=1)[:, None], 0, block)
-            found += (sum(views.layout.widths[:i]) + np.flatnonzero(empty)).tolist()
-    if not found:
+            blocks[i] = np.where(empty & ~mask.all(axis=1)[:, None], 0, block)
+            zeroed += (sum(views.layout.widths[:i]) + np.flatnonzero(empty)).tolist()
+    if not zeroed:
         return views
-    return views.with_blocks(blocks, replace(views.layout, empty=(*views.layout.empty, *found)))
+    return views.with_blocks(blocks, replace(views.layout, empty=(*views.layout.empty, *zeroed)))
 
 
 def may_have_empty_column(block: Block) -> bool:

@@ -16,7 +16,7 @@ from subcca._input.views import Views
 
 @dataclass(frozen=True)
 class Form:
-    """How to put the list together again. It holds none of the data."""
+    """The structure of X and its row arguments, without the data: how to rebuild them."""
 
     names: list[Any] | None  # of the views, unless X is one table
     named: bool
@@ -25,17 +25,13 @@ class Form:
 
     @classmethod
     def of(cls, X: Any, arguments: RowArguments) -> tuple["Form", list[Any]]:
-        """The list has the views, the weights and then the confounds. Any may be None."""
+        """The form, and a list of the views, the weights and the confounds. Any may be None."""
         one, (weights, confounds, _) = gives_one_table(X), arguments
         named = not one and isinstance(X, Mapping)
         scalar = weights if np.isscalar(weights) or getattr(weights, "shape", None) == () else None
         keyed = isinstance(confounds, Mapping)
-        form = cls(
-            None if one else list(X if named else range(len(X))),
-            named,
-            list(confounds) if keyed else None,
-            scalar,
-        )
+        names = None if one else list(X if named else range(len(X)))
+        form = cls(names, named, list(confounds) if keyed else None, scalar)
         columns = list(confounds.values()) if keyed else [confounds]
         items = [*([X] if one else tables_of(X)), weights if scalar is None else None, *columns]
         return form, [*map(unwrapped, items)]
@@ -92,7 +88,7 @@ def is_on_disk(table: Any) -> bool:
 
 @contextmanager
 def located(where: str) -> Iterator[None]:
-    """Say which rows an error's positions count in."""
+    """Add to any ValueError which rows its positions refer to."""
     try:
         yield
     except ValueError as error:

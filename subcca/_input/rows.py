@@ -25,7 +25,7 @@ from subcca._input.views import Views, stacked, views_of
 MISSING = ("error", "drop", "em")
 # A weight this far below the largest is lost in rounding, and counts as 0.
 _NEGLIGIBLE = 1e-20
-FEWEST_GROUPS, _LEAST_WORTH = 10, 8
+FEWEST_GROUPS, _FEWEST_EFFECTIVE_GROUPS = 10, 8
 
 
 class RowArguments(NamedTuple):
@@ -41,7 +41,7 @@ class RowArguments(NamedTuple):
         return tuple(name for name, value in zip(self._fields, self) if value is not None)
 
     def with_confounds_of(self, X: object) -> "RowArguments":
-        """With any confounds that X carries, as ``Views`` can."""
+        """The arguments with any confounds that X carries, as ``Views`` can."""
         if not isinstance(X, Views) or X.confounds is None:
             return self
         if self.confounds is not None and self.confounds is not X.confounds:
@@ -92,12 +92,12 @@ class Rows:
         return replace(kept, groups=groups, positions=positions)
 
     def copy(self) -> "Rows":
-        """With blocks of their own, as callers reuse their buffers."""
+        """The rows with their blocks copied, as callers reuse their buffers."""
         blocks = [block.copy() for block in self.views.blocks]
         return replace(self, views=views_of(self.views.layout, blocks))
 
     def encoded_as(self, encoding: Encoding | None) -> "Rows":
-        """With the confounds in another encoding, which has all of their labels."""
+        """The rows with the confounds in another encoding, which has all of their labels."""
         if not (encoding and self.encoding) or encoding == self.encoding:
             return self
         confounds = self.confounds @ encoding.map_from(self.encoding)
@@ -148,29 +148,31 @@ def concatenate(batches: Sequence[Rows], schema: Schema, encoding: Encoding | No
 
 
 def carry_weight(weights: Array) -> Array:
-    """Mark the rows that count."""
+    """Mark the rows whose weight is not negligible."""
     return weights > _NEGLIGIBLE * weights.max(initial=0)
 
 
 def _incomplete(views: Views, confounds: Confounds | None, is_batch: bool) -> Array:
-    found = np.zeros(len(views), bool) if confounds is None else confounds.incomplete
     counts = missing_counts(views)
-    found = found | counts.any(axis=1)
-    if not is_batch and found.any() and (complete := len(views) - found.sum()) < 3:
+    mask = np.asarray(counts.any(axis=1))
+    if confounds is not None:
+        mask |= confounds.incomplete
+    if not is_batch and mask.any() and (complete := len(views) - mask.sum()) < 3:
         worst = np.count_nonzero(counts, axis=0)
         raise ValueError(
-            f"Only {complete} of {len(views)} rows are complete, and {worst.max()} have holes in "
-            f"{views.layout.view(worst.argmax())}. Use missing='em', or drop the emptiest columns."
+            f"Only {complete} of {len(views)} rows are complete, and {worst.max()} have missing "
+            f"values in {views.layout.view(worst.argmax())}. Use missing='em', or drop the "
+            "emptiest columns."
         )
-    return found
+    return mask
 
 
-def one_column(name: str, given: Any, values: Array, views: Views) -> Array:
+def one_column(name: str, argument: Any, values: Array, views: Views) -> Array:
     if values.ndim == 0 or values.size != len(values):
         raise ValueError(
             f"{name} has shape {values.shape}, and X has {len(views)} rows. Give one value a row."
         )
-    order = row_order(name, given, len(values), len(views), views.index)
+    order = row_order(name, argument, len(values), len(views), views.index)
     if isinstance(order, slice):
         return values.ravel()
     return np.where(order < 0, np.nan, values.ravel()[order].astype(object))
@@ -193,7 +195,7 @@ def read_weights(sample_weight: Any, views: Views, used: Array, is_batch: bool =
 
 
 def read_groups(groups: Any, views: Views, used: Array) -> Array:
-    """Number the family of each of the ``used`` rows, from 0."""
+    """Number the group of each of the ``used`` rows, from 0."""
     labels = np.asarray(groups, dtype=None if hasattr(groups, "shape") else object)
     labels = one_column("groups", groups, labels, views)[used]
     if labels.dtype.kind in "OUS":
@@ -207,18 +209,19 @@ def read_groups(groups: Any, views: Views, used: Array) -> Array:
             "Give a row that stands alone a label of its own."
         )
     # Numbered as they first appear, so that the labels' type and spelling change nothing.
-    _, first, families = np.unique(labels, return_index=True, return_inverse=True)
+    _, first, numbers = np.unique(labels, return_index=True, return_inverse=True)
     if len(first) < FEWEST_GROUPS:
         raise ValueError(
             f"groups has {len(first)} distinct labels, and resampling needs {FEWEST_GROUPS} "
             "independent groups at the least. Give a few sites or batches as confounds, and "
             "leave groups out."
         )
-    sizes = np.bincount(families)
-    if (worth := len(families) ** 2 / np.sum(sizes**2.0)) < _LEAST_WORTH:
+    sizes = np.bincount(numbers)
+    if (effective_n := len(numbers) ** 2 / np.sum(sizes**2.0)) < _FEWEST_EFFECTIVE_GROUPS:
         raise ValueError(
-            f"The largest of the groups has {sizes.max()} of the {len(families)} rows, so they are "
-            f"worth only {worth:.1f} equal ones, and resampling needs {_LEAST_WORTH}. If a label "
-            "stands for 'no family', give each such row a label of its own."
+            f"The largest of the groups has {sizes.max()} of the {len(numbers)} rows, so the "
+            f"effective number of groups is only {effective_n:.1f}, and resampling needs "
+            f"{_FEWEST_EFFECTIVE_GROUPS}. If a label stands for 'no group', give each such row a "
+            "label of its own."
         )
-    return first.argsort().argsort()[families]
+    return first.argsort().argsort()[numbers]

@@ -19,7 +19,7 @@ from subcca._input.categories import (
     source_counts,
     sources,
 )
-from subcca._input.layout import SPLIT_BY_VIEW, Labels, Layout, fold
+from subcca._input.layout import SPLIT_BY_VIEW, Labels, Layout, casefolded
 from subcca._input.split import Positions, Split, split_columns
 from subcca._input.table import Table, require_readable
 from subcca._input.views import Views
@@ -37,10 +37,10 @@ class Schema:
 
     @classmethod
     def side_by_side(cls, layout: Layout) -> "Schema":
-        given = [sources(labels or ()) for labels in layout.columns]
-        widths = [len(labels) or width for labels, width in zip(given, layout.widths)]
+        by_view = [sources(labels or ()) for labels in layout.columns]
+        widths = [len(labels) or width for labels, width in zip(by_view, layout.widths)]
         places = [range(span.start, span.stop) for span in spans(widths)]
-        columns = tuple(label for labels in given for label in labels) if all(given) else None
+        columns = tuple(label for labels in by_view for label in labels) if all(by_view) else None
         return cls(layout, sum(widths), columns, dict(zip(layout.names, places)))
 
     @property
@@ -54,7 +54,7 @@ class Schema:
         return self.cut(X, model).arranged_as(self.layout)
 
     def with_layout(self, layout: Layout) -> "Schema":
-        """For the same tables, once more of their names or levels are known."""
+        """The schema of the same tables, once more of their names or levels are known."""
         if layout == self.layout:
             return self
         if self.columns is None and self.positions == Schema.side_by_side(self.layout).positions:
@@ -91,13 +91,13 @@ class Schema:
     def with_indicators(self) -> tuple[int, Positions]:
         """The table's width and positions, with indicators in the place of each category."""
         counts = np.ones(self.width, int)
-        for own, labels in zip(self.positions.values(), self.layout.columns):
-            if labels and len(labels) != len(own):
-                counts[list(own)] = source_counts(labels)
+        for columns, labels in zip(self.positions.values(), self.layout.columns):
+            if labels and len(labels) != len(columns):
+                counts[list(columns)] = source_counts(labels)
         starts = np.cumsum(counts) - counts
         return int(counts.sum()), {
-            name: [at for j in own for at in range(starts[j], starts[j] + counts[j])]
-            for name, own in self.positions.items()
+            name: [at for j in columns for at in range(starts[j], starts[j] + counts[j])]
+            for name, columns in self.positions.items()
         }
 
 
@@ -136,14 +136,16 @@ def require_several(layout: Layout) -> None:
         )
 
 
-def check_split(layout: Layout, split: Split, pooled: bool = False) -> None:
-    """``views=`` has nothing to split when X is already views, but must not contradict them."""
+def check_split(layout: Layout, split: Split, is_summed: bool = False) -> None:
+    """Refuse a ``views=`` that contradicts an X which is views already."""
     if split is None:
         return
     if isinstance(split, Integral):
         agrees = split == len(layout.widths)
     elif isinstance(split, Mapping | str):
-        agrees = pooled and (tuple(split) == layout.names or (split == "prefix" and layout.named))
+        agrees = is_summed and (
+            tuple(split) == layout.names or (split == "prefix" and layout.named)
+        )
     else:
         agrees = isinstance(split, list | tuple) and tuple(split) == layout.widths
     if not agrees:
@@ -173,26 +175,24 @@ def _cut(table: Table, positions: Positions, named: bool) -> Views:
     return Views(tables if named else list(tables.values()))
 
 
-def merged_layout(ours: Layout, theirs: Layout) -> Layout:
-    """Our layout, with the names and the levels that only theirs has. Other columns must match."""
-    if ours == theirs:
-        return ours
-    widths = [source_widths(layout) for layout in (ours, theirs)]
-    names = [[fold(name) for name in layout.names] for layout in (ours, theirs)]
-    if widths[0] != widths[1] or (ours.shares_names(theirs) and names[0] != names[1]):
+def merged_layout(first: Layout, second: Layout) -> Layout:
+    """The first layout, with the second's names and levels too. Other columns must match."""
+    if first == second:
+        return first
+    widths = [source_widths(layout) for layout in (first, second)]
+    names = [[casefolded(name) for name in layout.names] for layout in (first, second)]
+    if widths[0] != widths[1] or (first.shares_names(second) and names[0] != names[1]):
         raise ValueError(
-            f"Views {ours.names} of widths {widths[0]} cannot be pooled with views "
-            f"{theirs.names} of widths {widths[1]}. Give both the same views, in one order, and "
+            f"Views {first.names} of widths {widths[0]} cannot be merged with views "
+            f"{second.names} of widths {widths[1]}. Give both the same views, in one order, and "
             "the same columns."
         )
-    columns = tuple(
-        _with_all_levels(own, other) if own and other else own or other
-        for own, other in zip(ours.columns, theirs.columns)
-    )
-    named = ours if ours.named else theirs
-    sizes = tuple(len(own) if own else width for own, width in zip(columns, ours.widths))
+    pairs = zip(first.columns, second.columns)
+    columns = tuple(_with_all_levels(a, b) if a and b else a or b for a, b in pairs)
+    named = first if first.named else second
+    sizes = tuple(len(labels) if labels else width for labels, width in zip(columns, first.widths))
     layout = Layout(named.names, sizes, columns, named.named)
-    column_orders(theirs, layout)  # which refuses columns that do not match
+    column_orders(second, layout)  # which refuses columns that do not match
     return layout
 
 
@@ -201,20 +201,24 @@ def source_widths(layout: Layout) -> tuple[int, ...]:
     return tuple(len(sources(c)) if c else w for c, w in zip(layout.columns, layout.widths))
 
 
-def column_orders(given: Layout, wanted: Layout) -> list[Array]:
-    """Where each view's wanted columns are, or -1 for a level that the given ones lack."""
-    numbered = [Table(np.arange(w)[None] + 1, c) for w, c in zip(given.widths, given.columns)]
+def column_orders(present: Layout, wanted: Layout) -> list[Array]:
+    """Where each view's wanted columns are, or -1 for a level that the present ones lack.
+
+    One row of column numbers is arranged as data would be, so the rules of matching stay in one
+    place.
+    """
+    numbered = [Table(np.arange(w)[None] + 1, c) for w, c in zip(present.widths, present.columns)]
     return [block[0] - 1 for block in Views(numbered).arranged_as(wanted).blocks]
 
 
-def _with_all_levels(ours: Labels, theirs: Labels) -> Labels:
-    known, more = levels_by_column(ours), levels_by_column(theirs)
-    found: list[Hashable] = []
-    for column in sources(ours):
-        levels = sorted({*known.get(fold(column), ()), *more.get(fold(column), ())})
+def _with_all_levels(first: Labels, second: Labels) -> Labels:
+    known, more = levels_by_column(first), levels_by_column(second)
+    labels: list[Hashable] = []
+    for column in sources(first):
+        levels = sorted({*known.get(casefolded(column), ()), *more.get(casefolded(column), ())})
         check_levels(levels, 0, f"column {column!r}")
-        found += [Level(column, v) for v in levels] if fold(column) in known else [column]
-    return tuple(found)
+        labels += [Level(column, v) for v in levels] if casefolded(column) in known else [column]
+    return tuple(labels)
 
 
 def refuse_confounds(X: Any) -> None:

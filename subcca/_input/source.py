@@ -61,7 +61,7 @@ class Source:
         return replace(self.schema, layout=views.layout), views
 
     def read(self, is_batch: bool = False, check: bool = False) -> Rows:
-        """Return the rows. Unless asked, leave NaN in plain ones to the sums, to save a pass."""
+        """Return the rows. Without ``check`` or row arguments, NaN is left for the sums to find."""
         schema, views = self.parse(self.X)
         require_all(views, "Every view is needed here.")
         if self.missing == "error" and not (check or self.arguments.names):
@@ -135,9 +135,8 @@ class DaskSource(Source):
     def reduce(self, add: Callable, merge: Callable, start: Any, finish: Callable) -> Any:
         from subcca._input import dask
 
-        part = dask.reduced(
-            self.X, self.arguments, self._on_piece(partial(add, None)), merge, finish
-        )
+        work = self._on_piece(partial(add, None))
+        part = dask.reduced(self.X, self.arguments, work, merge, finish)
         return merge(start, part) if start else part
 
     def map(self, work: Callable[[Source], Any], separable: bool = False) -> Any:
@@ -147,7 +146,8 @@ class DaskSource(Source):
         return dask.mapped(self.X, self.arguments, self._on_piece(work), separable)
 
     def _on_piece(self, work: Callable[[Source], Any]) -> Callable:
-        return partial(_run, work, self.piece(None, RowArguments()))
+        settings = self.piece(None, RowArguments())  # the tasks must not hold the collections
+        return lambda X, arguments: work(settings.piece(X, arguments))
 
 
 class TensorSource(Source):
@@ -168,12 +168,12 @@ class TensorSource(Source):
 def open_source(X: Any, arguments: RowArguments, *settings: Any, **named: Any) -> Source:
     """Return the source that suits X. The other arguments are the fields of ``Source``."""
     kind, tables = Source, tables_of(X)
-    if others := [table for table in tables if type(table) is not np.ndarray]:
-        if any(map(is_lazy, others)):
-            kind = DaskSource
-        elif any(map(is_tensor, others)):
-            kind = TensorSource
-    if kind is Source and _is_large(tables):
+    others = [table for table in tables if type(table) is not np.ndarray]
+    if any(map(is_lazy, others)):
+        kind = DaskSource
+    elif any(map(is_tensor, others)):
+        kind = TensorSource
+    elif _is_large(tables):
         kind = LargeSource
     return kind(X, arguments.with_confounds_of(X), *settings, **named)
 
@@ -185,7 +185,3 @@ def _is_large(tables: list[Any]) -> bool:
         return False
     n, width = tables[0].shape[0], sum(table.shape[1] for table in tables)
     return n >= TALL_RATIO * width and n * width >= _LARGE_CELLS
-
-
-def _run(work: Callable[[Source], Any], source: Source, X: Any, arguments: RowArguments) -> Any:
-    return work(source.piece(X, arguments))

@@ -22,14 +22,10 @@ def split_columns(table: Table, views: Split) -> Positions:
         return {name: _named_columns(table, name, columns) for name, columns in views.items()}
     if isinstance(views, str) and views == "prefix":
         return _by_prefix(table)
-    return by_widths(_widths(table, views), table.width)
-
-
-def by_widths(widths: Sequence[int], total: int) -> Positions:
-    """Consecutive runs of columns."""
-    if sum(widths) != total:
+    widths = _widths(table, views)
+    if sum(widths) != table.width:
         raise ValueError(
-            f"The views' widths {tuple(widths)} add up to {sum(widths)}, but X has {total} "
+            f"The views' widths {tuple(widths)} add up to {sum(widths)}, but X has {table.width} "
             "columns. Give one width for each view, covering every column."
         )
     return {view: range(span.start, span.stop) for view, span in enumerate(spans(widths))}
@@ -56,10 +52,8 @@ def _widths(table: Table, views: Any) -> list[int]:
 def _named_columns(table: Table, name: Hashable, columns: Any) -> Sequence[int]:
     if isinstance(columns, slice):
         if isinstance(columns.start, str) or isinstance(columns.stop, str):
-            ends = [end for end in (columns.start, columns.stop) if end is not None]
-            at = dict(
-                zip(dict.fromkeys(ends), _named_columns(table, name, list(dict.fromkeys(ends))))
-            )
+            ends = [end for end in dict.fromkeys((columns.start, columns.stop)) if end is not None]
+            at = dict(zip(ends, _named_columns(table, name, ends)))
             stop = None if columns.stop is None else at[columns.stop] + 1  # as in pandas
             columns = slice(at.get(columns.start), stop, columns.step)
         return range(table.width)[columns]

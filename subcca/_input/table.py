@@ -1,7 +1,7 @@
 """One array, sparse matrix or frame, and how it becomes a block of numbers."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import narwhals as nw
@@ -39,14 +39,12 @@ class Table:
             if type(data).__name__ in ("Categorical", "CategoricalIndex"):
                 import pandas  # NumPy would take numbered categories for numbers
 
-                return replace(
-                    cls._from_frame(pandas.DataFrame({0: data})), columns=None, index=None
-                )
+                return cls(cls._from_frame(pandas.DataFrame({0: data})).data)
             frame = nw.dependencies.is_pandas_dataframe(data)  # the general tests are slow
             if not frame and nw.dependencies.is_into_series(data):
                 data = nw.from_native(data, series_only=True).to_frame().to_native()
             if frame or nw.dependencies.is_into_dataframe(data):
-                return cls._from_frame(data)._with_split_header(owner)
+                return cls._from_frame(data)._with_header_checked(owner)
             data = data.tocsr() if sparse.issparse(data) else _as_array(data, owner)
         if data.ndim == 0:
             raise TypeError(
@@ -81,8 +79,8 @@ class Table:
         numbered.columns = positions
         return cls(nw.from_native(numbered, eager_only=True), labels, frame.index)
 
-    def _with_split_header(self, owner: str) -> "Table":
-        """Under decimal commas, a file with semicolons can parse as one column of wrong numbers."""
+    def _with_header_checked(self, owner: str) -> "Table":
+        """The table, unless it is a file with semicolons that was misread as one column."""
         names = self.columns or (getattr(self.index, "name", None),)
         if len(names) == 1 and isinstance(names[0], str) and {";", "\t"} & set(names[0]):
             raise ValueError(
@@ -112,17 +110,17 @@ class Table:
     def _expanded(self, owner: str) -> "Table":
         series, label = next(self.data.iter_columns()), (self.columns or (0,))[0]
         cells = cells_of(series) if is_categorical(series.dtype) else ()
-        found, where = categories.spellings(cells), f"column {label!r} of {owner}"
-        levels, text = categories.levels_of(found), any(isinstance(cell, str) for cell in cells)
-        if not levels or (not text and categories.too_many(levels, len(found))):
+        spelled, where = categories.spellings(cells), f"column {label!r} of {owner}"
+        levels, text = categories.levels_of(spelled), any(isinstance(cell, str) for cell in cells)
+        if not levels or (not text and categories.too_many(levels, len(spelled))):
             return Table(self.numbers(owner), self.columns or (0,))
         if text and (example := categories.misread_number(levels, codes_ok=True)):
             raise ValueError(
                 f"{where} holds numbers as text, such as {example!r}. Check the decimal mark "
                 "that the file was read with, and convert the column to numbers."
             )
-        categories.check_levels(levels, len(found), where)
-        return Table(*categories.expanded(label, found))
+        categories.check_levels(levels, len(spelled), where)
+        return Table(*categories.expanded(label, spelled))
 
     def numbers(self, owner: str) -> Block:
         """The table as a block. Missing cells become NaN; text is refused."""
@@ -143,12 +141,12 @@ class Table:
 
     def _frame_numbers(self, owner: str) -> Array:
         frame, dtypes = self.data, self.data.schema.dtypes()
-        plain = [dtype.is_numeric() or dtype == nw.Boolean for dtype in dtypes]
-        if all(plain) and (values := frame.to_numpy()).dtype.kind in "fiub":
+        is_numeric = [dtype.is_numeric() or dtype == nw.Boolean for dtype in dtypes]
+        if all(is_numeric) and (values := frame.to_numpy()).dtype.kind in "fiub":
             return values
         values = np.empty(frame.shape, order="F")
         for j, column in enumerate(frame.iter_columns()):
-            if plain[j]:
+            if is_numeric[j]:
                 values[:, j] = column.cast(nw.Float64).to_numpy()
             else:
                 values[:, j] = self._parse(cells_of(column), j, owner)
@@ -176,7 +174,7 @@ class Table:
 
 
 def unwrapped(data: Any) -> Any:
-    """Without any narwhals wrapper, which hides a pandas index."""
+    """The data without any narwhals wrapper, which hides a pandas index."""
     return nw.to_native(data, pass_through=True)
 
 

@@ -20,9 +20,9 @@ _CPU_CELLS, _DEVICE_CELLS = 2**19, 2**27
 
 
 class TensorViews:
-    """``header`` has the form of X, and one row that numbers its columns.
+    """Views that are tensors. ``header`` has the form of X, and one row of column numbers.
 
-    Once that has been checked and cut into views as usual, ``arrange`` takes the result.
+    Once the header has been checked and cut into views like any X, ``arrange`` takes the result.
     """
 
     def __init__(self, X: Any) -> None:
@@ -73,20 +73,20 @@ class TensorViews:
     def outline(self) -> Views:
         """Sparse views of the same shape, that hold only the cells that are not finite."""
 
-        def holes(view: int) -> sparse.csr_array:
+        def not_finite(view: int) -> sparse.csr_array:
             table, width = self.parts[view][0].detach(), self.widths[view]
             dtype = np.float32 if table.dtype == torch.float32 else np.float64
             if not table.is_floating_point() or table.sum().isfinite():
                 return sparse.csr_array((self.n_rows, width), dtype=dtype)
-            found = []
+            parts = []
             for rows in self.windows(self.n_rows):
                 cells = self.take(view, rows)
                 at = (~cells.isfinite()).nonzero(as_tuple=True)
                 values, *places = map(to_host, (cells[at], *at))
-                found.append(sparse.csr_array((values, places), cells.shape, dtype=dtype))
-            return sparse.vstack(found, "csr")
+                parts.append(sparse.csr_array((values, places), cells.shape, dtype=dtype))
+            return sparse.vstack(parts, "csr")
 
-        return self._like(holes)
+        return self._like(not_finite)
 
     def project(self, means: Sequence[Array], weights: Sequence[Array]) -> list[Any]:
         """``(X_i - means[i]) @ weights[i]`` in float64, or None for an absent view."""
@@ -109,9 +109,8 @@ def to_host(value: Any) -> Any:
         return {name: to_host(column) for name, column in value.items()}
     if not isinstance(value, Tensor):
         return value
-    return (value.double() if value.is_floating_point() and value.itemsize < 4 else value).numpy(
-        force=True
-    )
+    is_half = value.is_floating_point() and value.itemsize < 4
+    return (value.double() if is_half else value).numpy(force=True)
 
 
 def _checked(item: Any, owner: str, device: torch.device) -> Any:

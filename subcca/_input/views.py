@@ -15,7 +15,7 @@ from subcca._input.align import align_rows
 from subcca._input.blocks import Block, dense, take_columns, take_rows
 from subcca._input.categories import as_fitted, levels_by_column, typed_as
 from subcca._input.confounds import Confounds
-from subcca._input.layout import SPLIT_BY_VIEW, Labels, Layout, fold, locate
+from subcca._input.layout import SPLIT_BY_VIEW, Labels, Layout, casefolded, locate
 from subcca._input.table import Table
 
 
@@ -103,11 +103,10 @@ class Views:
         if isinstance(rows, int | np.integer):
             rows = [rows]
         blocks = [None if block is None else take_rows(block, rows) for block in self.blocks]
-        found = self.with_blocks(blocks)
-        found.index, found.confounds = (
-            x if x is None else x[rows] for x in (self.index, self.confounds)
-        )
-        return found
+        views = self.with_blocks(blocks)
+        views.index = None if self.index is None else self.index[rows]
+        views.confounds = self.confounds and self.confounds[rows]
+        return views
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if self.confounds is not None:
@@ -136,26 +135,26 @@ class Views:
         return self.with_blocks(blocks, layout)
 
     def typed_as(self, layout: Layout) -> "Views":
-        """With each column of codes as ``layout`` has it: as numbers, or as labels."""
-        ours = self.layout
-        if ours == layout or not any(ours.columns):
+        """The views with each column of codes as ``layout`` has it: numbers, or indicators."""
+        old = self.layout
+        if old == layout or not any(old.columns):
             return self
-        blocks, widths, columns = list(self.blocks), list(ours.widths), list(ours.columns)
+        blocks, widths, columns = list(self.blocks), list(old.widths), list(old.columns)
         for view, i in enumerate(self.view_order(layout)):
             if i is not None and (present := columns[i]):
                 blocks[i], columns[i] = typed_as(blocks[i], present, layout, view)
                 widths[i] = blocks[i].shape[1]
-        return self.with_blocks(blocks, replace(ours, widths=tuple(widths), columns=tuple(columns)))
+        return self.with_blocks(blocks, replace(old, widths=tuple(widths), columns=tuple(columns)))
 
     def in_order_of(self, layout: Layout) -> "Views":
-        """With the views in the order of ``layout`` if it has the same names; else as they are."""
-        ours = self.layout
-        if not layout.shares_names(ours) or len(ours.names) != len(layout.names):
+        """The views in the order of ``layout`` if it has the same names; else as they are."""
+        old = self.layout
+        if not layout.shares_names(old) or len(old.names) != len(layout.names):
             return self
-        order = locate(layout.names, ours.names, "X", "view")
+        order = locate(layout.names, old.names, "X", "view")
         blocks = [self.blocks[i] for i in order]
-        widths = tuple(ours.widths[i] for i in order)
-        columns = tuple(ours.columns[i] for i in order)
+        widths = tuple(old.widths[i] for i in order)
+        columns = tuple(old.columns[i] for i in order)
         return self.with_blocks(blocks, Layout(layout.names, widths, columns, layout.named))
 
     def with_blocks(self, blocks: list[Block], layout: Layout | None = None) -> "Views":
@@ -165,7 +164,7 @@ class Views:
         return views
 
     def view_order(self, layout: Layout) -> list[int | None]:
-        """Which of ours each view of ``layout`` is."""
+        """The position here of each view of ``layout``, or None for an absent one."""
         if layout.shares_names(self.layout):
             places = locate(self.layout.names, layout.names, "The model", "view")
             return [places.index(i) if i in places else None for i in range(len(layout.names))]
@@ -227,14 +226,10 @@ def _with_levels(block: Block, present: Labels, wanted: Labels, view: str) -> tu
     absent = []
     for column, levels in need.items():
         if column in have:
-            have[column] = dict(
-                zip(
-                    as_fitted(list(have[column]), list(levels), f"column {column!r} of {view}"),
-                    have[column].values(),
-                )
-            )
+            fitted = as_fitted(list(have[column]), list(levels), f"column {column!r} of {view}")
+            have[column] = dict(zip(fitted, have[column].values()))
             like = present.index(next(iter(have[column].values())))
-        elif column in (folded := [fold(label) for label in present]):
+        elif column in (folded := [casefolded(label) for label in present]):
             like = folded.index(column)
             if not np.isnan(block[:, like]).all():
                 continue

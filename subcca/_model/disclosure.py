@@ -15,7 +15,7 @@ from subcca._input.layout import Layout
 from subcca._model.result import FitResult
 from subcca._model.stream import State, Stream
 from subcca._moments.confounds import ConfoundModel, column_name
-from subcca._moments.privacy import for_sharing, near_constant_cause, refusal, require_crowd
+from subcca._moments.privacy import for_sharing, near_constant_cause, refusal, require_enough_rows
 from subcca._spectral.components import Structure
 
 # A row counts as known if it is within a tenth of the columns' standard deviations.
@@ -36,7 +36,7 @@ def for_file(state: State, sensitive: bool) -> State:
 
 
 def _for_sharing(result: FitResult) -> FitResult:
-    require_crowd(result.n_samples, result.effective_n)
+    require_enough_rows(result.n_samples, result.effective_n)
     _refuse_single_effects(result.confound_model)
     whitened, ranks = result.whitened, result.null_model.ranks
     if result.near_constant:

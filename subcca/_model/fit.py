@@ -79,7 +79,7 @@ def _result(
     solution: Solution,
 ) -> FitResult:
     moments, imputers = data.moments, None
-    near_constant = moments.counted_values().lone
+    near_constant = moments.counted_values().near_constant
     if options.missing != "error":
         parts = zip(moments.factors, spans(moments.widths))
         imputers = [Imputer.of(f, moments.effective_n, near_constant[span]) for f, span in parts]

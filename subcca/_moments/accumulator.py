@@ -27,7 +27,7 @@ from subcca._moments.value_counts import ValueCounts
 
 WEIGHTS_OUT_OF_RANGE = "The sum of sample_weight must be from 1e-150 to 1e150. Rescale the weights."
 _FEWEST_TO_SUM = 300
-_HEAVIEST = 1e150
+_MOST_WEIGHT = 1e150
 # Smaller batches wait for others.
 _BATCH_ROWS, _BATCH_CELLS = 1000, 2**15
 
@@ -48,41 +48,32 @@ class WeightTotals:
         largest = float(weights.max())
         shares = weights / largest
         is_frequency = largest <= 2**53 and bool((weights == np.rint(weights)).all())
-        return cls(
-            n,
-            largest * float(shares.sum()),
-            largest * math.sqrt(shares @ shares),
-            is_frequency,
-            largest,
-        )
+        weight, norm = largest * float(shares.sum()), largest * math.sqrt(shares @ shares)
+        return cls(n, weight, norm, is_frequency, largest)
 
     def __add__(self, other: "WeightTotals") -> "WeightTotals":
-        norm, is_frequency = (
-            math.hypot(self.norm, other.norm),
-            self.is_frequency and other.is_frequency,
-        )
         return WeightTotals(
             self.n + other.n,
             self.weight + other.weight,
-            norm,
-            is_frequency,
+            math.hypot(self.norm, other.norm),
+            self.is_frequency and other.is_frequency,
             max(self.heaviest, other.heaviest),
         )
 
     @property
     def effective_n(self) -> float:
-        """Kish's effective number of rows."""
+        """Kish's effective sample size: ``sum(w) ** 2 / sum(w ** 2)``."""
         effective_n = (self.weight / self.norm) ** 2 if self.n else 0.0
         return self.n if effective_n > self.n * (1 - 1e-11) else effective_n
 
     @property
     def n_counted(self) -> float:
-        """Whole weights count repeated rows. Others say only how much a row matters."""
+        """The total of frequency weights, which count repeated rows; else the effective n."""
         return self.weight if self.is_frequency else self.effective_n
 
     @property
     def correction(self) -> float:
-        """Bessel's, for a covariance whose divisor is the total weight."""
+        """Bessel's correction, for a covariance whose divisor is the total weight."""
         return self.n_counted / max(self.n_counted - 1, 1e-9)
 
 
@@ -94,7 +85,7 @@ class WeightTotals:
 class Accumulator:
     """The rows in ``buffer``, and the ``sums`` of all others. The other fields cover both.
 
-    Rows are buffered while they are smaller than their sums, or too few to be worth a pass.
+    Rows are buffered while they are smaller than their sums, or too few to repay a pass.
     """
 
     schema: Schema
@@ -112,7 +103,7 @@ class Accumulator:
     def of(cls, rows: Rows) -> "Accumulator":
         """An accumulator that has these rows in its buffer."""
         totals, weighted = WeightTotals.of(rows.n, rows.weights), rows.weights is not None
-        if totals.weight > _HEAVIEST or 0 < totals.weight < 1e-300:
+        if totals.weight > _MOST_WEIGHT or 0 < totals.weight < 1e-300:
             raise ValueError(WEIGHTS_OUT_OF_RANGE)
         fields = rows.schema, totals, epsilons_of(rows.views), ConfoundColumns.of(rows)
         return cls(*fields, weighted, rows.n_dropped, buffer=(rows,) * bool(rows.n))
@@ -129,7 +120,7 @@ class Accumulator:
         layout = reduce(merged_layout, (part.schema.layout for part in parts))
         if len({part.knows_means for part in parts}) > 1:
             raise ValueError(
-                "Pooling needs the means of both parts, or of neither. "
+                "Merging needs the means of both parts, or of neither. "
                 "Give means= to Moments.from_covariance."
             )
         if 0 < len(confounds := [part.confounds for part in parts if part.confounds]) < len(parts):
@@ -146,9 +137,8 @@ class Accumulator:
             n_summed=sum(part.n_summed for part in parts),
         )
         sums = [part._recoded(part.sums, merged) for part in parts if part.sums]
-        return replace(
-            merged, sums=FoldSums.merge(sums) if len(sums) > 1 else next(iter(sums), None)
-        )
+        total = FoldSums.merge(sums) if len(sums) > 1 else next(iter(sums), None)
+        return replace(merged, sums=total)
 
     @property
     def n(self) -> int:
@@ -170,7 +160,10 @@ class Accumulator:
         return self.totals.effective_n < least and self.n < 10 * least
 
     def add(self, rows: Rows, with_folds: bool = True, buffered: bool = True) -> "Accumulator":
-        """Return the accumulator with one more batch. It may reuse our sums, unless it fails."""
+        """Return the accumulator with one more batch, which may be added to these sums in place.
+
+        If an error is raised, this accumulator is unchanged.
+        """
         with blas_for(min(self.n + rows.n, self.width)):
             # The sums show NaN and huge values, which saves a pass over the rows.
             with suppress(FloatingPointError):
@@ -197,17 +190,14 @@ class Accumulator:
             sums = FoldSums.merge([self.sums, sums]) if self.sums else sums
         return replace(self, sums=sums, buffer=keep, n_summed=self.n_summed + rows.n)
 
-    def is_worth_a_pass(self, n_rows: int) -> bool:
+    def should_sum(self, n_rows: int) -> bool:
         """Whether this many rows are to be summed at once."""
-        return (
-            n_rows >= _BATCH_ROWS and n_rows * self.width >= _BATCH_CELLS and not self.has_few_rows
-        )
+        is_large = n_rows >= _BATCH_ROWS and n_rows * self.width >= _BATCH_CELLS
+        return is_large and not self.has_few_rows
 
     def buffered_rows(self) -> Rows:
-        rows = concatenate(
-            self.buffer, self.schema, self.confounds.encoding if self.confounds else None
-        )
-        return replace(rows, n_dropped=self.n_dropped)
+        encoding = self.confounds.encoding if self.confounds else None
+        return replace(concatenate(self.buffer, self.schema, encoding), n_dropped=self.n_dropped)
 
     def confound_blocks(self, rows: Rows) -> list[Array]:
         """A block of the confounds' columns that the sums have, if there are any."""
@@ -215,28 +205,27 @@ class Accumulator:
         return [take_columns(rows.confounds, kept)] if kept else []
 
     def copy(self) -> "Accumulator":
-        """With sums of its own, which later batches of this one cannot change."""
-        return replace(
-            self, sums=self.sums and replace(self.sums, products=self.sums.products.copy())
-        )
+        """A copy that later batches of this accumulator cannot change."""
+        sums = self.sums and replace(self.sums, products=self.sums.products.copy())
+        return replace(self, sums=sums)
 
     def without_folds(self) -> "Accumulator":
         flushed = self.flush(with_folds=False)
         return replace(flushed, sums=flushed.sums and flushed.sums.without_folds())
 
     def encoded_as(self, encoding: Encoding) -> "Accumulator":
-        """With fewer values of some whole-number confounds."""
+        """The accumulator with fewer levels of some integer confounds."""
         recoded = replace(self, confounds=self.confounds and self.confounds.encoded_as(encoding))
         return replace(recoded, sums=self.sums and self._recoded(self.sums, recoded))
 
     def coded_like(self, fitted: Encoding | None) -> "Accumulator":
-        """With a line for each whole-number confound that had one in a fit."""
+        """The accumulator with each integer confound numeric, unless a fit kept its levels."""
         if not (self.confounds and self.confounds.encoding.curved):
             return self
         return self.encoded_as(self.confounds.encoding.coded_like(fitted))
 
     def with_chosen_encoding(self) -> "Accumulator":
-        """With each whole-number confound as a line, or as levels if the views need those."""
+        """The accumulator with each integer confound numeric, unless a line fits badly."""
         if not (self.confounds and self.sums and self.confounds.encoding.curved):
             return self
         n, widths = self.totals.effective_n, self.schema.layout.widths
@@ -246,7 +235,7 @@ class Accumulator:
         # The usual batch has nothing to match or to merge.
         alike = rows.views.layout == self.schema.layout and epsilons_of(rows.views) == self.epsilons
         usual = alike and not (rows.arguments or rows.n_dropped or self.confounds)
-        due = usual and (not buffered or self.is_worth_a_pass(rows.n))
+        due = usual and (not buffered or self.should_sum(rows.n))
         batch = HostRows(rows.views.blocks, None, self.n_summed) if due else None
         if batch and self.sums and (sums := self.sums.absorb(batch)):
             totals = self.totals + WeightTotals.of(rows.n)
@@ -254,16 +243,16 @@ class Accumulator:
         merged = Accumulator.merge([self, Accumulator.of(rows)])
         if not rows.n:
             return merged
-        if not buffered or merged.is_worth_a_pass(rows.n):
+        if not buffered or merged.should_sum(rows.n):
             return replace(merged, buffer=(rows,)).flush(with_folds, True, keep=self.buffer)
         if not all(max(float(b.max()), -float(b.min())) < LARGEST for b in rows.views.blocks):
             raise FloatingPointError
-        if merged.is_worth_a_pass(merged.n - merged.n_summed):
+        if merged.should_sum(merged.n - merged.n_summed):
             return merged.flush(with_folds, in_place=True)
         return replace(merged, buffer=(*self.buffer, rows.copy()))
 
     def _recoded(self, sums: FoldSums, wider: "Accumulator") -> FoldSums:
-        """Our sums, with the columns of another accumulator."""
+        """These sums, in the columns of another accumulator."""
         layout, old, new = self.schema.layout, self.confounds, wider.confounds
         if layout == wider.schema.layout and (not (old and new) or old.encoding == new.encoding):
             return sums
@@ -285,7 +274,7 @@ def accumulate(
     # Rows must not come back from a cluster in a buffer.
     in_pieces = buffered and not (source.is_remote and finish is None)
     add, merge = partial(_add_piece, with_folds, in_pieces), partial(_merge, with_folds)
-    return source.reduce(add, merge, start, finish or _unchanged)
+    return source.reduce(add, merge, start, finish or (lambda accumulator: accumulator))
 
 
 def _add_piece(
@@ -313,12 +302,5 @@ def _add_piece(
 def _merge(with_folds: bool, *parts: Accumulator) -> Accumulator:
     with blas_for(parts[0].width):
         merged = Accumulator.merge(parts)
-        return (
-            merged.flush(with_folds)
-            if merged.is_worth_a_pass(merged.n - merged.n_summed)
-            else merged
-        )
-
-
-def _unchanged(accumulator: Accumulator) -> Accumulator:
-    return accumulator
+        n_buffered = merged.n - merged.n_summed
+        return merged.flush(with_folds) if merged.should_sum(n_buffered) else merged

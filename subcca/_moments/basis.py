@@ -11,10 +11,10 @@ from subcca._base.kernels import Array
 from subcca._base.linalg import cholesky
 from subcca._moments.factor import preconditioner
 
-# Past this, rows are preconditioned. Later rows may worsen it to the second figure.
-_PLAIN_CONDITION, _WORST_CONDITION = 1e6, 1e8
+# Past the first condition number, rows are preconditioned. Later rows may raise it to the second.
+_GOOD_CONDITION, _WORST_CONDITION = 1e6, 1e8
 _MOST_GROWTH = 1e3
-# The scale of a constant column, so that any change in it is plain to see.
+# The scale of a constant column, so that any change in it exceeds the limit on its sum of squares.
 _NO_SCALE = 2.0**-500
 
 
@@ -44,14 +44,14 @@ class Basis:
         return (coordinates if self.root is None else coordinates @ self.root) * self.scale
 
     def map_to(self, other: "Basis") -> Array:
-        """The matrix that takes our ``[u, 1]`` to the other's."""
+        """The matrix that takes ``[u, 1]`` in this basis to the other's."""
         matrix = np.vstack([self.colouring, self.shift - other.shift]) / other.scale
         matrix = matrix if other.inverse is None else matrix @ other.inverse
         return np.column_stack([matrix, np.arange(len(matrix)) == self.size])
 
 
 class MeanAndCovariance(NamedTuple):
-    """Some rows' total weight, and their mean and covariance as ``u``."""
+    """Some rows' total weight, and their mean and covariance in the coordinates ``u``."""
 
     basis: Basis
     weight: float
@@ -59,15 +59,19 @@ class MeanAndCovariance(NamedTuple):
     covariance: Array
 
     @property
+    def column_means(self) -> Array:
+        return self.basis.shift + self.basis.in_columns(self.mean)
+
+    @property
     def deviations(self) -> Array:
-        """Of the columns."""
+        """The columns' standard deviations."""
         root, covariance = self.basis.root, self.covariance
         squares = covariance.diagonal() if root is None else np.sum(covariance @ root * root, 0)
         return np.sqrt(squares.clip(0)) * self.basis.scale
 
 
 def suited_basis(parts: Sequence[MeanAndCovariance]) -> tuple[Basis, float]:
-    """A basis for all these rows; and how far their squares may grow before it is in doubt.
+    """A basis for all these rows, and the factor by which sums of squares may grow in it.
 
     A rough covariance is enough to find a preconditioner, so no part needs reading again.
     """
@@ -105,7 +109,7 @@ def suited_basis(parts: Sequence[MeanAndCovariance]) -> tuple[Basis, float]:
     inside = np.ix_(varying, varying)
     correlation = correlation if varying.all() else correlation[inside]
     roots = cholesky(correlation)
-    if roots and (condition := float(np.vdot(roots[1], roots[1]))) < _PLAIN_CONDITION:
+    if roots and (condition := float(np.vdot(roots[1], roots[1]))) < _GOOD_CONDITION:
         return Basis(shift, scale), min(_WORST_CONDITION / max(condition, 1), _MOST_GROWTH)
     root, inverse = np.eye(len(scale)), np.eye(len(scale))
     root[inside], inverse[inside] = preconditioner(correlation)

@@ -14,7 +14,7 @@ from subcca._input.blocks import Block
 from subcca._input.layout import Layout
 from subcca._moments import factor
 from subcca._moments.factor import Factor
-from subcca._moments.gram import Reader, anchor
+from subcca._moments.gram import Reader, initial_scaling
 
 
 class NotFinite(ArithmeticError):
@@ -60,7 +60,7 @@ def decompose(
     """Means, factors and the whitened covariance, in one pass unless a view needs more.
 
     ``epsilons`` is each view's relative rounding, and ``offsets`` what was taken from its
-    columns beforehand. Together they say what spread is only rounding.
+    columns beforehand. Together they say what variation is only rounding.
     """
     views = [
         _View(i, block, epsilons[i], offsets[i] if offsets else 0.0)
@@ -79,8 +79,7 @@ def decompose(
 
 
 def _reader(views: Sequence["_View"]) -> Reader:
-    blocks, shifts, gains, maps = zip(*((v.block, v.shift, v.gain, v.map) for v in views))
-    return Reader(blocks, shifts, gains, maps)
+    return Reader(*zip(*((v.block, v.shift, v.inverse_scale, v.map) for v in views)))
 
 
 class _View:
@@ -90,7 +89,7 @@ class _View:
 
     def __init__(self, number: int, block: Block, epsilon: float, offset: Array | float) -> None:
         self.number, self.block, self.epsilon, self.offset = number, block, epsilon, offset
-        self.shift, self.gain = anchor(block)
+        self.shift, self.inverse_scale = initial_scaling(block)
         self.map: Array | None = None
         self.factor: Factor | None = None
         if block.shape[1] >= block.shape[0]:
@@ -107,10 +106,10 @@ class _View:
             if not null.size or self._are_dependences(null, standardize):
                 self.factor = factor.factor_directly(correlation, self.scale, worst_condition, axes)
         if self.factor:
-            self.whitener = self.factor.weights() / self.gain[:, None]
+            self.whitener = self.factor.weights() / self.inverse_scale[:, None]
         else:
             self.first_root, self.map = factor.preconditioner(correlation)
-            self.gain = self.gain * standardize
+            self.inverse_scale = self.inverse_scale * standardize
 
     def second_pass(self, covariance: Array) -> None:
         if self.factor is None:
@@ -122,23 +121,26 @@ class _View:
         """Record the mean and scale, and return the multipliers that standardize what is read."""
         if not math.isfinite(variance.sum()):
             raise NotFinite(self.number, int(np.argmin(np.isfinite(variance))))
-        self.mean = self.shift + mean / self.gain + self.offset
-        self.scale = factor.spread(variance, self.gain, self.mean)
-        return reciprocal(self.scale) / self.gain
+        self.mean = self.shift + mean / self.inverse_scale + self.offset
+        self.scale = factor.standard_deviations(variance, self.inverse_scale, self.mean)
+        return reciprocal(self.scale) / self.inverse_scale
 
     def _rounding(self) -> Array:
         return factor.rounding(self.scale, self.mean, self.epsilon)
 
     def _are_dependences(self, directions: Array, standardize: Array) -> bool:
-        """Ask the rows: a covariance cannot tell a spread of 1e-9 from none."""
-        reader = Reader([self.block], [self.shift], [self.gain * standardize], [directions])
-        variances, turn = np.linalg.eigh(reader.mean_and_covariance()[1])
-        spreads = np.sqrt(np.maximum(variances, 0))
-        return not factor.exceeds_rounding(spreads, directions @ turn, self._rounding()).any()
+        """Whether the rows are constant in these directions, which a covariance cannot tell."""
+        inverse_scale = self.inverse_scale * standardize
+        reader = Reader([self.block], [self.shift], [inverse_scale], [directions])
+        variances, rotation = np.linalg.eigh(reader.mean_and_covariance()[1])
+        deviations = np.sqrt(np.maximum(variances, 0))
+        return not factor.exceeds_rounding(
+            deviations, directions @ rotation, self._rounding()
+        ).any()
 
     def _reduce_to_row_space(self) -> None:
         rows, mean = np.empty(self.block.shape), np.zeros(len(self.shift))
-        Reader([self.block], [self.shift], [self.gain]).read(slice(None), rows, mean)
+        Reader([self.block], [self.shift], [self.inverse_scale]).read(slice(None), rows, mean)
         with np.errstate(invalid="ignore", over="ignore"):
             mean /= len(rows)
             rows -= mean
@@ -148,5 +150,5 @@ class _View:
         # A constant view keeps one column of zeros, so that there is something to read.
         self.block = whitened if whitened.size else np.zeros((len(rows), 1))
         width = self.block.shape[1]
-        self.shift, self.gain = np.zeros(width), np.ones(width)
+        self.shift, self.inverse_scale = np.zeros(width), np.ones(width)
         self.whitener = np.eye(width, self.factor.rank)

@@ -12,8 +12,8 @@ from subcca._input.views import Views
 _SINGLE_EPSILON = float(np.finfo(np.float32).eps)
 # A covariance loses about eps times its condition number. Past this, go back to the rows.
 WORST_CONDITION = 1e7
-# A combination of standardized columns with less spread than this is a linear dependence.
-_NO_SPREAD = 1e-11
+# A combination of standardized columns that varies less than this is a linear dependence.
+_LEAST_DEVIATION = 1e-11
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,9 @@ class Factor:
 
     def weights(self, directions: Array | None = None) -> Array:
         """The weights on centred columns that give the scores ``z @ directions``, or ``z``."""
-        standardized = self.inverse_root if directions is None else self.inverse_root @ directions
-        return _per_unit(self._in_columns(standardized), self.scale)
+        coordinates = self.inverse_root if directions is None else self.inverse_root @ directions
+        standardized = self._in_columns(coordinates)
+        return np.multiply(standardized, reciprocal(self.scale)[:, None], order="C")
 
     def directions(self, weights: Array) -> Array:
         """The inverse of ``weights``: the directions in ``z`` that give the same scores."""
@@ -56,20 +57,11 @@ class Factor:
 
 
 @kernel
-def _per_unit(standardized: Array, scale: Array) -> Array:
-    result, inverse = np.empty(standardized.shape), reciprocal(scale)
-    for j in range(len(result)):
-        for a in range(standardized.shape[1]):
-            result[j, a] = standardized[j, a] * inverse[j]
-    return result
-
-
-@kernel
-def spread(variance: Array, gain: Array, mean: Array) -> Array:
-    """Standard deviations before ``gain``; 0 for a column that varies only in its last bits."""
+def standard_deviations(variance: Array, inverse_scale: Array, mean: Array) -> Array:
+    """The unscaled columns' standard deviations; 0 for one that varies only in its last bits."""
     result = np.zeros(len(mean))
     for j in range(len(mean)):
-        deviation = np.sqrt(max(variance[j], 0.0)) / gain[j]
+        deviation = np.sqrt(max(variance[j], 0.0)) / inverse_scale[j]
         if deviation > 2 * EPSILON * abs(mean[j]):
             result[j] = deviation
     return result
@@ -82,17 +74,17 @@ def epsilons_of(views: Views) -> tuple[float, ...]:
 
 def regression_rounding(size: Array, offset: Array, epsilon: Array | float) -> Array:
     """The largest residual that a column which confounds explain in full may be left with."""
-    return np.maximum(_NO_SPREAD, 4 * epsilon) * size + 4 * epsilon * np.abs(offset)
+    return np.maximum(_LEAST_DEVIATION, 4 * epsilon) * size + 4 * epsilon * np.abs(offset)
 
 
 def rounding(scale: Array, mean: Array, epsilon: float) -> Array:
-    """The most that rounding the input can have added to each standardized column's spread."""
+    """The most that rounding the input can have added to each standardized column's deviation."""
     return np.minimum(epsilon * (1 + np.abs(mean) * reciprocal(scale)), 1e-4)
 
 
-def exceeds_rounding(spreads: Array, directions: Array, noise: Array) -> Array:
+def exceeds_rounding(deviations: Array, directions: Array, noise: Array) -> Array:
     """Which unit combinations of standardized columns vary by more than their rounding."""
-    return spreads > np.maximum(np.sqrt(noise**2 @ directions**2), _NO_SPREAD)
+    return deviations > np.maximum(np.sqrt(noise**2 @ directions**2), _LEAST_DEVIATION)
 
 
 def factor_directly(
@@ -139,9 +131,9 @@ def factor_preconditioned(
     """Factor a view from the covariance of its preconditioned rows; also whiten those rows."""
     values, vectors = np.linalg.eigh(covariance)
     sizes = np.sqrt(np.maximum(values, EPSILON))
-    left, spreads, right = np.linalg.svd((vectors * sizes).T @ first_root)
-    keep = exceeds_rounding(spreads, right.T, noise)
-    return _diagonal(scale, right[keep].T, spreads[keep]), (vectors / sizes) @ left[:, keep]
+    left, deviations, right = np.linalg.svd((vectors * sizes).T @ first_root)
+    keep = exceeds_rounding(deviations, right.T, noise)
+    return _diagonal(scale, right[keep].T, deviations[keep]), (vectors / sizes) @ left[:, keep]
 
 
 def factor_wide(standardized: Array, scale: Array, noise: Array) -> tuple[Factor, Array]:
@@ -159,6 +151,6 @@ def factor_wide(standardized: Array, scale: Array, noise: Array) -> tuple[Factor
     return _diagonal(scale, axes, sizes / root_n), left * root_n
 
 
-def _diagonal(scale: Array, axes: Array, spreads: Array) -> Factor:
+def _diagonal(scale: Array, axes: Array, deviations: Array) -> Factor:
     axes[scale == 0] = 0
-    return Factor(scale, axes, np.diag(spreads), np.diag(1 / spreads))
+    return Factor(scale, axes, np.diag(deviations), np.diag(1 / deviations))

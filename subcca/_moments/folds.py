@@ -1,39 +1,39 @@
-"""Sums of products in random folds of the rows, which can be resampled when the rows are gone."""
+"""Sums of products in random folds of the rows, which can be resampled without the rows."""
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from subcca._base.kernels import Array, kernel
+from subcca._base.thin import add_scaled
 from subcca._base.threads import allowed_threads, in_threads
 from subcca._input.blocks import Block, adjoined, dense
 from subcca._input.source import MOST_FOLD_COLUMNS
 from subcca._moments.basis import Basis
-from subcca._moments.gram import SYRK, Reader, add_gram, anchor, in_parts
+from subcca._moments.gram import SYRK, Reader, add_gram, in_parts, initial_scaling
 from subcca._moments.gram_sparse import add_sparse_products, stays_sparse
 
 N_FOLDS, FEWEST_FOLDS = 61, 20
 _USUAL_CELLS = 2**25
 _FOLD_CHUNK_CELLS = 2**19
-_WINDOW_CELLS, _WINDOW_ROWS_PER_GROUP = 2**18, 192
+_WINDOW_CELLS, WINDOW_ROWS_PER_FOLD = 2**18, 192
 _MOST_CELLS_AT_ONCE = 2**24
-# Dealing a row costs about as much as reading this many of its cells.
+# Assigning a row to its fold costs about as much as reading this many of its cells.
 _ROW_COST = 48
 
 
 def affordable(rank: int) -> bool:
-    """Whether all the groups of whitened views this wide fit in their budget of 256 MiB."""
+    """Whether all the folds of whitened views this wide fit in their budget of 256 MiB."""
     return affordable_count(rank) == N_FOLDS
 
 
 def affordable_count(rank: int) -> int:
-    """The groups to keep where rows cannot be: fewer past 256 MiB, and none past 2 GiB."""
-    return min(max(_USUAL_CELLS // (rank + 1) ** 2, FEWEST_FOLDS), N_FOLDS) * (
-        rank <= MOST_FOLD_COLUMNS
-    )
+    """How many folds to keep of views this wide: fewer past 256 MiB, and none past 2 GiB."""
+    count = min(max(_USUAL_CELLS // (rank + 1) ** 2, FEWEST_FOLDS), N_FOLDS)
+    return count if rank <= MOST_FOLD_COLUMNS else 0
 
 
 def fold_products(
@@ -66,7 +66,7 @@ def fold_products(
 @kernel
 def _add_products(chunk: Array, order: Array, ends: Array, right: Array, products: Array) -> None:
     start, term = 0, np.empty(products[0].shape)
-    for group, end in enumerate(ends):
+    for fold, end in enumerate(ends):
         if end > start:
             rows = np.ones((end - start, chunk.shape[1] + 1))
             for i in range(len(rows)):
@@ -74,16 +74,14 @@ def _add_products(chunk: Array, order: Array, ends: Array, right: Array, product
                 for j in range(len(source)):
                     rows[i, j] = source[j]
             np.dot(rows.T, rows @ right if right.size else rows, term)
-            total, flat = products[group].reshape(-1), term.reshape(-1)
-            for i in range(len(total)):
-                total[i] += flat[i]
+            add_scaled(products[fold], 1.0, term)
         start = end
 
 
 def merged_folds(sizes: Array, sources: Array) -> Array:
-    """Which groups of these sizes another part's groups join: empty ones first, then any.
+    """The folds, of these sizes, that another part's folds join: empty ones first, then any.
 
-    Group 0 is for rows that were not assigned at random, and joins its like.
+    Slot 0 is for rows that are in no fold, and joins slot 0.
     """
     if len(sizes) == 1:
         return np.zeros_like(sources)
@@ -92,17 +90,17 @@ def merged_folds(sizes: Array, sources: Array) -> Array:
     return np.where(sources > 0, order[(np.cumsum(sources > 0) - 1) % len(order)], 0)
 
 
-def folds_for_resampling(groups: Array, n: int) -> Array | None:
+def folds_for_resampling(folds: Array, n: int) -> Array | None:
     """Return the sums of the folds, rescaled to represent all n rows, if they have enough.
 
     Rows that were summed without folds are in slot 0. If the folds hold a fraction f of the
     weight, their deviations from the mean are divided by sqrt(f), for the full sample's variance.
     """
-    used = groups[1:, -1, -1] > 0
-    assigned = groups[1:] if used.all() else groups[1:][used]
-    if not groups[0, -1, -1] or not len(assigned):
+    used = folds[1:, -1, -1] > 0
+    assigned = folds[1:] if used.all() else folds[1:][used]
+    if not folds[0, -1, -1] or not len(assigned):
         return assigned if len(assigned) else None
-    sizes, total = assigned[:, -1, -1], groups.sum(axis=0)
+    sizes, total = assigned[:, -1, -1], folds.sum(axis=0)
     share = sizes.sum() / total[-1, -1]
     if share < 0.5 and share * n < max(10 * len(total), 1000):
         return None
@@ -117,10 +115,10 @@ class HostRows:
         self.blocks, self.weights, self.position = adjoined(blocks), weights, position
         self.n_rows, self.width = blocks[0].shape[0], sum(block.shape[1] for block in blocks)
 
-    def anchor(self) -> Basis:
-        shift, gain = map(np.concatenate, zip(*map(anchor, self.blocks)))
+    def initial_basis(self) -> Basis:
+        shift, inverse_scale = map(np.concatenate, zip(*map(initial_scaling, self.blocks)))
         with np.errstate(divide="ignore"):  # the sums will show an infinity
-            return Basis(shift, 1 / gain)
+            return Basis(shift, 1 / inverse_scale)
 
     def extremes(self) -> Array:
         ends = [(dense(block.min(axis=0)), dense(block.max(axis=0))) for block in self.blocks]
@@ -137,7 +135,7 @@ class HostRows:
             weights = np.ones(self.n_rows) if self.weights is None else self.weights
             add_sparse_products(self.blocks, basis.shift, 1 / basis.scale, weights, labels, out)
             return out
-        size = max(_WINDOW_CELLS // self.width, _WINDOW_ROWS_PER_GROUP * max(n_folds, 2))
+        size = max(_WINDOW_CELLS // self.width, WINDOW_ROWS_PER_FOLD * max(n_folds, 2))
 
         def accumulate(part: range) -> Array:
             out, buffer = np.zeros(shape), np.empty((min(size, len(part)), self.width + 1))
@@ -146,10 +144,10 @@ class HostRows:
                 places, edges = sort_by_fold(self.position + start, len(rows), n_folds)
                 window = buffer[: len(rows)]
                 self._read(basis, rows, places, window)
-                _add_groups(SYRK, _mapped(window, basis), edges, np.ones(len(out), bool), out)
+                _add_folds(SYRK, _mapped(window, basis), edges, out, np.ones(len(out), bool))
             return out
 
-        parts = self._shared(accumulate, held=shape[0] * shape[1])
+        parts = self._in_parts(accumulate, shape[0] * shape[1])
         with np.errstate(invalid="ignore", over="ignore"):
             return reduce(operator.iadd, parts)
 
@@ -158,44 +156,46 @@ class HostRows:
         n_folds, cells = len(products) - 1, self.n_rows * self.width
         few_sums = products.size < cells / 4 or cells > _MOST_CELLS_AT_ONCE
         if few_sums or stays_sparse(self.blocks, basis.shift):
-            found = self.products(basis, n_folds)
-            if fits := bool((squares(found) <= max_squares).all()):
-                products += found
+            batch = self.products(basis, n_folds)
+            if fits := bool((squares(batch) <= max_squares).all()):
+                products += batch
             return fits
-        # New squares for every group would cost more than a batch's products do.
+        # New squares for every fold would cost more than a batch's products do.
         places, edges = sort_by_fold(self.position, self.n_rows, n_folds)
         read = np.empty((self.n_rows, self.width + 1))
-        self._shared(lambda rows: self._read(basis, rows, places[rows.start : rows.stop], read))
+        self._in_parts(lambda rows: self._read(basis, rows, places[rows.start : rows.stop], read))
         window, threads = _mapped(read, basis), range(allowed_threads())
-        sums = self._shared(lambda rows: _squares(window[rows.start : rows.stop]))
+
+        def sums_of_squares(rows: range) -> Array:
+            part = window[rows.start : rows.stop]
+            return np.einsum("ij,ij->j", part, part)[:-1]
+
+        sums = self._in_parts(sums_of_squares)
         if not np.all(sum(sums) <= max_squares):
             return False
         due = [np.arange(len(products)) % len(threads) == thread for thread in threads]
+        add = partial(_add_folds, SYRK, window, edges, products)
         try:
-            in_threads(
-                lambda own: _add_groups(SYRK, window, edges, own, products),
-                due,
-                cells * self.width,
-            )
+            in_threads(add, due, cells * self.width)
         except KeyboardInterrupt:  # take the batch out again
-            _add_groups(SYRK, window, edges, ~np.any(due, axis=0), products, -1.0)
+            add(~np.any(due, axis=0), -1.0)
             raise
         return True
 
-    def _shared(self, work: Callable[[range], Any], held: int = 0) -> list[Any]:
-        return in_parts(work, self.n_rows, self.width + _ROW_COST, held)
+    def _in_parts(self, work: Callable[[range], Any], sums_rows: int = 0) -> list[Any]:
+        return in_parts(work, self.n_rows, self.width + _ROW_COST, sums_rows)
 
     def _read(self, basis: Basis, rows: range, places: Array, window: Array) -> None:
         """Put each row's ``[standardized, 1] * sqrt(weight)`` in its place."""
-        taken, at, gain = slice(rows.start, rows.stop), 0, 1 / basis.scale
+        taken, at, inverse_scale = slice(rows.start, rows.stop), 0, 1 / basis.scale
         roots = np.ones(len(rows)) if self.weights is None else np.sqrt(self.weights[taken])
         for block in self.blocks:
-            _place(dense(block[taken]), basis.shift, gain, roots, places, window, at)
+            _place(dense(block[taken]), basis.shift, inverse_scale, roots, places, window, at)
             at += block.shape[1]
 
 
 def squares(products: Array) -> Array:
-    """Each coordinate's sum of squares, over all groups."""
+    """Each coordinate's sum of squares, over all folds."""
     with np.errstate(invalid="ignore", over="ignore"):
         return products.diagonal(axis1=1, axis2=2).sum(axis=0)[:-1]
 
@@ -211,19 +211,11 @@ def _mapped(window: Array, basis: Basis) -> Array:
 
 
 @kernel
-def _squares(rows: Array) -> Array:
-    sums = np.zeros(rows.shape[1] - 1)
-    for row in rows:
-        for j in range(len(sums)):
-            sums[j] += row[j] * row[j]
-    return sums
-
-
-@kernel
 def _labels(position: int, count: int, n_folds: int) -> Array:
-    """From 1, or all 0 without groups. Steele, Lea and Flood's SplitMix64 of each position.
+    """Each row's fold, from 1, or all 0 without folds: SplitMix64 of its position.
 
-    The labels are independent, so the groups show the full variance of a sorted table too.
+    The hash is Steele, Lea and Flood's. Its labels are independent, so the folds show the full
+    variance of a sorted table too.
     """
     labels = np.zeros(count, np.uint8)
     for i in range(count if n_folds else 0):
@@ -236,14 +228,14 @@ def _labels(position: int, count: int, n_folds: int) -> Array:
 
 @kernel
 def sort_by_fold(position: int, count: int, n_folds: int) -> tuple[Array, Array]:
-    """Each row's place once the rows are sorted by group, and where the groups start and end."""
+    """Each row's place once the rows are sorted by fold, and where the folds start and end."""
     labels, edges = _labels(position, count, n_folds), np.zeros(n_folds + 2, np.int64)
     places = np.empty(count, np.int64)
     for i in range(count):
         places[i] = edges[labels[i] + 1]
         edges[labels[i] + 1] += 1
-    for group in range(n_folds + 1):
-        edges[group + 1] += edges[group]
+    for fold in range(n_folds + 1):
+        edges[fold + 1] += edges[fold]
     for i in range(count):
         places[i] += edges[labels[i]]
     return places, edges
@@ -251,7 +243,7 @@ def sort_by_fold(position: int, count: int, n_folds: int) -> tuple[Array, Array]
 
 @kernel
 def _place(
-    source: Array, shift: Array, gain: Array, roots: Array, places: Array, out: Array, at: int
+    source: Array, shift: Array, factors: Array, roots: Array, places: Array, out: Array, at: int
 ) -> None:
     # Unsigned indexes spare the short loop numba's test for negative ones.
     first, width = np.uint64(at), np.uint64(source.shape[1])
@@ -259,15 +251,15 @@ def _place(
         root, place = roots[i], np.uint64(places[i])
         out[place, -1] = root
         for j in range(width):
-            out[place, first + j] = (source[i, j] - shift[first + j]) * gain[first + j] * root
+            out[place, first + j] = (source[i, j] - shift[first + j]) * factors[first + j] * root
 
 
 @kernel
-def _add_groups(
-    syrk: Any, rows: Array, edges: Array, due: Array, out: Array, sign: float = 1.0
+def _add_folds(
+    syrk: Any, rows: Array, edges: Array, out: Array, due: Array, sign: float = 1.0
 ) -> None:
-    """Add the products of the groups that are due, and strike them off."""
-    for group in range(len(out)):
-        if due[group] and edges[group + 1] > edges[group]:
-            add_gram(syrk, rows[edges[group] : edges[group + 1]], out[group], sign)
-        due[group] = False
+    """Add the products of the folds that are ``due``, and clear their flags."""
+    for fold in range(len(out)):
+        if due[fold] and edges[fold + 1] > edges[fold]:
+            add_gram(syrk, rows[edges[fold] : edges[fold + 1]], out[fold], sign)
+        due[fold] = False

@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 
 _BLOCK_CELLS = 2**16
 _FEWEST_BLOCK_ROWS = 384
-_ANCHOR_ROWS, _TILE = 64, 64
+SCALING_ROWS, _TILE = 64, 64
 _CELLS_PER_THREAD = 2**18
 # SciPy's Python wrapper of syrk holds the GIL, and NumPy's cannot add to its output. A cached
 # kernel cannot keep an address, so it takes this as an argument.
@@ -37,13 +37,13 @@ _INTEGER = np.int64 if sys.byteorder == "little" else np.int32
 
 
 class Reader:
-    """Reads views side by side as ``(x - shift) * gain``, each through an optional matrix."""
+    """Reads views side by side as ``(x - shift) * inverse_scale``, times an optional matrix."""
 
     def __init__(
         self,
         blocks: Sequence[Block],
         shifts: Sequence[Array],
-        gains: Sequence[Array],
+        inverse_scales: Sequence[Array],
         maps: Sequence[Array | None] | None = None,
     ) -> None:
         maps = maps or [None] * len(blocks)
@@ -51,7 +51,7 @@ class Reader:
         self.spans = spans(widths)
         self.width = sum(widths)
         self.n_rows: int = blocks[0].shape[0]
-        self._parts = list(zip(blocks, shifts, gains, maps, self.spans))
+        self._parts = list(zip(blocks, shifts, inverse_scales, maps, self.spans))
         self._cells_per_row = sum(
             b.shape[1] if m is None or not issparse(b) else int(cells_per_row(b)) + w + 1
             for b, m, w in zip(blocks, maps, widths)
@@ -59,17 +59,17 @@ class Reader:
 
     def read(self, rows: slice, out: Array, sums: Array) -> None:
         """Fill ``out`` with these rows, and add its columns to ``sums``."""
-        for block, shift, gain, matrix, span in self._parts:
+        for block, shift, inverse_scale, matrix, span in self._parts:
             source = block[rows]
             if matrix is None:
-                _gather(dense(source), shift, gain, out, span.start, sums)
+                _gather(dense(source), shift, inverse_scale, out, span.start, sums)
             elif not isinstance(source, np.ndarray):
                 with np.errstate(invalid="ignore", over="ignore"):
-                    out[:, span] = sparse_times(source, shift, gain, matrix)
+                    out[:, span] = sparse_times(source, shift, inverse_scale, matrix)
                     sums[span] += out[:, span].sum(axis=0)
             else:
                 shifted, totals = np.empty(source.shape), np.zeros(len(shift))
-                _gather(source, shift, gain, shifted, 0, totals)
+                _gather(source, shift, inverse_scale, shifted, 0, totals)
                 with np.errstate(invalid="ignore", over="ignore"):  # the caller finds the cell
                     np.matmul(shifted, matrix, out=out[:, span])
                     sums[span] += totals @ matrix
@@ -88,7 +88,7 @@ class Reader:
             yield place, chunk
 
     def in_parts(self, work: Callable[[range], Result], squares: int = 1) -> list[Result]:
-        """``squares`` is how many squares of the width each part holds."""
+        """Share the rows among threads, each of which keeps ``squares`` matrices of sums."""
         return in_parts(work, self.n_rows, self._cells_per_row, squares * self.width)
 
     def table(self, into: Array | None = None) -> Array:
@@ -104,7 +104,7 @@ class Reader:
         return out
 
     def mean_and_covariance(self) -> tuple[Array, Array]:
-        """Of the rows as they are read. NaN or infinity in a column shows in its variance."""
+        """The moments of the rows as read. NaN or infinity in a column shows in its variance."""
         (sums, products), *others = self._sparse_sums() or self.in_parts(self._accumulate)
         for other_sums, other_products in others:
             with np.errstate(invalid="ignore", over="ignore"):
@@ -114,14 +114,14 @@ class Reader:
         return sums / self.n_rows, products
 
     def _sparse_sums(self) -> list[tuple[Array, Array]]:
-        blocks, shifts, gains, maps, _ = zip(*self._parts)
+        blocks, shifts, inverse_scales, maps, _ = zip(*self._parts)
         if all(isinstance(block, np.ndarray) for block in blocks):
             return []
-        shift, gain = np.concatenate(shifts), np.concatenate(gains)
+        shift, inverse_scale = np.concatenate(shifts), np.concatenate(inverse_scales)
         if any(m is not None for m in maps) or not stays_sparse(blocks, shift):
             return []
         out, labels = np.zeros((1, self.width + 1, self.width + 1)), np.zeros(self.n_rows, np.uint8)
-        add_sparse_products(blocks, shift, gain, np.ones(self.n_rows), labels, out)
+        add_sparse_products(blocks, shift, inverse_scale, np.ones(self.n_rows), labels, out)
         return [(out[0, :-1, -1].copy(), out[0, :-1, :-1].copy())]
 
     def _accumulate(self, rows: range) -> tuple[Array, Array]:
@@ -131,58 +131,60 @@ class Reader:
         return sums, products
 
 
-def in_parts(work: Callable[[range], Result], n_rows: int, cells: int, held: int) -> list[Result]:
+def in_parts(
+    work: Callable[[range], Result], n_rows: int, cells: int, sums_rows: int
+) -> list[Result]:
     """Share rows of this many cells among threads, if there are enough of them.
 
-    Each part holds sums as large as ``held`` rows, which should be few beside its own.
+    Each part holds sums as large as ``sums_rows`` rows, which should be few beside its own.
     """
     n_parts = n_rows * cells // _CELLS_PER_THREAD
     if n_parts < 2:
         return [work(range(n_rows))]
-    n_parts = min(n_parts, allowed_threads(), max(2, n_rows // (20 * held + 1)))
-    if n_parts < allowed_threads() and min(cells, held) > THREADED_BLAS_WIDTH:
+    n_parts = min(n_parts, allowed_threads(), max(2, n_rows // (20 * sums_rows + 1)))
+    if n_parts < allowed_threads() and min(cells, sums_rows) > THREADED_BLAS_WIDTH:
         n_parts = 1  # BLAS's own threads share one square
     ends = [n_rows * part // n_parts for part in range(n_parts + 1)]
     return in_threads(work, [range(*ends[part : part + 2]) for part in range(n_parts)])
 
 
-def anchor(block: Block) -> tuple[Array, Array]:
-    """A shift near each column's mean and a gain near one over its spread, from a few rows.
+def initial_scaling(block: Block) -> tuple[Array, Array]:
+    """A shift near each column's mean, and an inverse scale, from a few rows.
 
-    Sums of products about this shift neither cancel nor overflow, whatever the offsets and
-    units, and a constant column becomes exactly zero. A sparse column keeps its zeros.
+    Sums of products about this shift neither cancel nor overflow, whatever the offsets and units,
+    and a constant column becomes exactly zero. A sparse column keeps its zeros.
     """
-    step = max(1, block.shape[0] // _ANCHOR_ROWS)
+    step = max(1, block.shape[0] // SCALING_ROWS)
     sample = np.array(dense(block[::step]), dtype=np.float64, order="C")
-    shift, gain = _anchor(sample)
+    shift, inverse_scale = _initial_scaling(sample)
     if not isinstance(block, np.ndarray):
         shift[np.count_nonzero(sample, axis=0) <= len(sample) / 2] = 0
-    return shift, gain
+    return shift, inverse_scale
 
 
 @kernel
-def _anchor(sample: Array) -> tuple[Array, Array]:
+def _initial_scaling(sample: Array) -> tuple[Array, Array]:
     n, width = sample.shape
-    shift, gain = np.zeros(width), np.zeros(width)
+    shift, largest, inverse_scale = np.zeros(width), np.zeros(width), np.empty(width)
     for i in range(n):
         for j in range(width):
             step = sample[i, j] - sample[0, j]
             shift[j] += step
-            gain[j] = max(gain[j], abs(step))
+            largest[j] = max(largest[j], abs(step))
     for j in range(width):
         shift[j] = sample[0, j] + shift[j] / n
-        gain[j] = 1.0 / gain[j] if gain[j] > 1e-300 else 1.0
-    return shift, gain
+        inverse_scale[j] = 1.0 / largest[j] if largest[j] > 1e-300 else 1.0
+    return shift, inverse_scale
 
 
 @kernel
-def _gather(source: Array, shift: Array, gain: Array, out: Array, at: int, sums: Array) -> None:
+def _gather(source: Array, shift: Array, factors: Array, out: Array, at: int, sums: Array) -> None:
     # Unsigned indexes spare the short loop numba's test for negative ones.
     first, width = np.uint64(at), np.uint64(source.shape[1])
     if source.strides[0] >= source.strides[1]:
         for i in range(len(source)):
             for j in range(width):
-                value = (source[i, j] - shift[j]) * gain[j]
+                value = (source[i, j] - shift[j]) * factors[j]
                 out[i, first + j] = value
                 sums[first + j] += value
         return
@@ -190,7 +192,7 @@ def _gather(source: Array, shift: Array, gain: Array, out: Array, at: int, sums:
     for top in range(0, len(source), _TILE):
         tile, target = source[top : top + _TILE], out[top : top + _TILE]
         for j in range(width):
-            centre, scale, total = shift[j], gain[j], 0.0
+            centre, scale, total = shift[j], factors[j], 0.0
             for i in range(len(tile)):
                 value = (tile[i, j] - centre) * scale
                 target[i, first + j] = value
@@ -212,9 +214,9 @@ def _centre_and_mirror(products: Array, sums: Array, n: int) -> None:
 
 @kernel
 def add_gram(syrk: Any, rows: Array, out: Array, sign: float) -> None:
-    """Both arrays are in C order, and ``syrk`` is ``SYRK``."""
+    """Add ``sign * rows.T @ rows`` to the upper triangle of ``out``. Both are in C order."""
     letters, sizes, factors = np.empty(2, np.uint8), np.empty(2, _INTEGER), np.ones(2)
     letters[0], letters[1], factors[0] = ord("L"), ord("N"), sign
     sizes[1], sizes[0] = rows.shape
-    lower, plain, p, k = letters.ctypes, letters[1:].ctypes, sizes.ctypes, sizes[1:].ctypes
-    syrk(lower, plain, p, k, factors.ctypes, rows.ctypes, p, factors[1:].ctypes, out.ctypes, p)
+    uplo, trans, p, k = letters.ctypes, letters[1:].ctypes, sizes.ctypes, sizes[1:].ctypes
+    syrk(uplo, trans, p, k, factors.ctypes, rows.ctypes, p, factors[1:].ctypes, out.ctypes, p)

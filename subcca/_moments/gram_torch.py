@@ -1,5 +1,7 @@
 """The sums of products of tensors, formed on their device."""
 
+from functools import reduce
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,11 +11,10 @@ from subcca._base.linalg import spans
 from subcca._input.rows import Rows
 from subcca._input.torch import TensorViews, to_host
 from subcca._moments.basis import Basis
-from subcca._moments.folds import sort_by_fold
+from subcca._moments.folds import WINDOW_ROWS_PER_FOLD, sort_by_fold
+from subcca._moments.gram import SCALING_ROWS
 from subcca._moments.sums import TOO_LARGE, FoldSums
 from subcca._moments.value_counts import ENOUGH, ValueCounts, count_rows, undecided_windows
-
-_ANCHOR_ROWS, _ROWS_PER_FOLD = 64, 192
 
 
 class TensorRows:
@@ -27,9 +28,9 @@ class TensorRows:
         self.n_rows = views.n_rows if used is None else len(used)
         self.width = self._spans[-1].stop
 
-    def anchor(self) -> Basis:
-        """From a few rows, as steps from the first so that no row goes to the host."""
-        sample = self._window(slice(0, self.n_rows, max(self.n_rows // _ANCHOR_ROWS, 1)))[:, :-1]
+    def initial_basis(self) -> Basis:
+        """A shift and a scale from a few rows, found on the device so that no row leaves it."""
+        sample = self._window(slice(0, self.n_rows, max(self.n_rows // SCALING_ROWS, 1)))[:, :-1]
         steps = sample - sample[0]
         shift, scale = to_host(sample[0] + steps.mean(dim=0)), to_host(steps.abs().amax(dim=0))
         return Basis(shift, np.where(scale > 1e-300, scale, 1.0))
@@ -44,11 +45,11 @@ class TensorRows:
 
     def products(self, basis: Basis, n_folds: int) -> Array:
         send = self._views.send
-        shift, gain = send(np.append(basis.shift, 0)), send(np.append(1 / basis.scale, 1))
+        shift, factors = send(np.append(basis.shift, 0)), send(np.append(1 / basis.scale, 1))
         inverse = None if basis.inverse is None else send(basis.inverse)
         out = shift.new_zeros((1 + n_folds, basis.size + 1, basis.size + 1))
-        for rows in self._views.windows(self.n_rows, _ROWS_PER_FOLD * max(n_folds, 2)):
-            window = self._window(rows).sub_(shift).mul_(gain)
+        for rows in self._views.windows(self.n_rows, WINDOW_ROWS_PER_FOLD * max(n_folds, 2)):
+            window = self._window(rows).sub_(shift).mul_(factors)
             if self._weights is not None:
                 window.mul_(send(np.sqrt(self._weights[rows]))[:, None])
             if inverse is not None:
@@ -56,8 +57,8 @@ class TensorRows:
             places, edges = sort_by_fold(rows.start, len(window), n_folds)
             if n_folds:
                 window = torch.empty_like(window).index_copy_(0, send(places), window)
-            for total, own in zip(out, window.split(np.diff(edges).tolist())):
-                total.addmm_(own.T, own)
+            for total, fold in zip(out, window.split(np.diff(edges).tolist())):
+                total.addmm_(fold.T, fold)
         return to_host(out.triu_())
 
     def _window(self, rows: slice) -> Tensor:
@@ -74,7 +75,7 @@ class TensorRows:
 
 
 def value_counts(views: TensorViews, view: int, used: Array | None) -> ValueCounts:
-    """Each column's three least and three greatest values decide, so no row leaves the device."""
+    """A view's value counts, from each column's extremes, so that no row leaves the device."""
     counted = ValueCounts.empty(views.widths[view])
     n = views.n_rows if used is None else len(used)
     for rows, columns in undecided_windows(counted.counts, n):
@@ -90,10 +91,9 @@ def value_counts(views: TensorViews, view: int, used: Array | None) -> ValueCoun
 def fold_sums(views: TensorViews, rows: Rows, confounds: list[Array], with_folds: bool) -> FoldSums:
     """Sum the tensors' rows. ``rows`` has their positions and weights, but not their numbers."""
     parts = [value_counts(views, view, rows.positions) for view in range(len(views.widths))]
-    counts = ValueCounts.side_by_side([*parts, ValueCounts.of(confounds)])
+    counts = reduce(ValueCounts.beside, [*parts, ValueCounts.of(confounds)])
+    batch = TensorRows(views, rows.positions, rows.weights, confounds)
     try:
-        return FoldSums.of(
-            TensorRows(views, rows.positions, rows.weights, confounds), with_folds, counts
-        )
+        return FoldSums.of(batch, with_folds, counts)
     except FloatingPointError:
         raise ValueError(f"X {TOO_LARGE}") from None

@@ -42,7 +42,7 @@ from subcca._moments.value_counts import ValueCounts
 class Moments:
     """The count, means and covariance of several views. Any estimator can be fitted on one.
 
-    Build it with ``from_views`` or ``from_covariance``, pool two with ``+``, and ``save`` it. The
+    Build it with ``from_views`` or ``from_covariance``, merge two with ``+``, and ``save`` it. The
     covariance is held in factored form, so ill-conditioned and very wide views lose nothing.
 
     Attributes
@@ -87,7 +87,7 @@ class Moments:
     ) -> "Moments":
         """The moments of rows, given in any form that ``fit`` takes.
 
-        Pooled moments are adjusted for the ``confounds`` of all their rows together. ``missing``
+        Merged moments are adjusted for the ``confounds`` of all their rows together. ``missing``
         is "error" or "drop".
         """
         source = open_source(X, RowArguments(sample_weight, confounds), views, missing)
@@ -173,13 +173,12 @@ class Moments:
         return ValueCounts.of_sums(mean, scale * np.sqrt(1 - 1 / self.n), self.n)
 
     def __add__(self, other: "Moments") -> "Moments":
-        """Pool two sets of rows."""
+        """Merge two sets of rows."""
         if not isinstance(other, Moments):
             return NotImplemented
         with blas_for(len(self.whitened) + len(other.whitened)):
-            return from_accumulator(
-                Accumulator.merge([self.to_accumulator(), other.to_accumulator()])
-            )
+            merged = Accumulator.merge([self.to_accumulator(), other.to_accumulator()])
+            return from_accumulator(merged)
 
     def __radd__(self, other: int) -> "Moments":
         """Let ``sum`` start from 0."""
@@ -216,7 +215,10 @@ class RowSums:
     confounds: tuple[ConfoundColumns, ValueCounts, Array, Array] | None = None
 
     def copy(self) -> Accumulator:
-        """The joint root is ``[[R_residuals, 0], [R_confounds @ effects, R_confounds]]``."""
+        """Form the accumulator, from the joint root of the views and the confounds.
+
+        That root is ``[[R_residuals, 0], [R_confounds @ effects, R_confounds]]``.
+        """
         moments, totals, columns = self.moments, self.totals, None
         white = square_root(moments.whitened) * np.sqrt(moments.n - 1)
         parts = zip(spans(moments.ranks), moments.factors)
@@ -224,13 +226,12 @@ class RowSums:
         mean, counts = np.concatenate(moments.means), moments.counted_values()
         if self.confounds and (model := moments.confound_model):
             columns, confound_counts, centre, coordinates = self.confounds
-            fitted = (
-                coordinates @ model.encoding.map_from(columns.encoding) @ np.hstack(model.effects)
-            )
+            recoded = coordinates @ model.encoding.map_from(columns.encoding)
+            fitted = recoded @ np.hstack(model.effects)
             zeros = np.zeros((len(root), len(columns.kept)))
             root = np.block([[root, zeros], [fitted, coordinates[:, columns.kept]]])
             mean = np.append(mean, centre[columns.kept])
-            counts = ValueCounts.side_by_side([counts, confound_counts])
+            counts = counts.beside(confound_counts)
         if self.weighted:
             root *= np.sqrt(totals.weight / (totals.correction * (moments.n - 1)))
         sums = FoldSums.of_root(mean, root, totals.weight, counts)
@@ -255,14 +256,12 @@ def from_accumulator(accumulator: Accumulator) -> Moments:
         (mean, root), width = recoded.sums.mean_and_root(), sum(layout.widths)
         effects = np.zeros((0, width))
         if columns := recoded.confounds:
-            root, effects, df = regress_out(
-                mean, root, np.repeat(accumulator.epsilons, layout.widths)
-            )
+            epsilons = np.repeat(accumulator.epsilons, layout.widths)
+            root, effects, df = regress_out(mean, root, epsilons)
             by_view = [columns.in_full(effects[:, span]) for span in spans(layout.widths)]
-            single = columns.lone(recoded.sums, totals.n, 1)
-            model = ConfoundModel.of(
-                columns.encoding, columns.in_full(mean[width:]), by_view, single
-            )
+            single = columns.near_constant(recoded.sums, totals.n, 1)
+            centre = columns.in_full(mean[width:])
+            model = ConfoundModel.of(columns.encoding, centre, by_view, single)
         rows = np.vstack([mean[:width], root * np.sqrt(totals.correction)])
         views = views_of(layout, [rows[:, span] for span in spans(layout.widths)])
         moments = from_root(views, totals.n, accumulator.epsilons)
@@ -291,7 +290,7 @@ def _whitened_folds(
 
 
 def measure(views: Views, epsilons: tuple[float, ...] | None = None) -> tuple[Moments, Views]:
-    """The moments of checked views, and the rows that they count: all but the blank ones."""
+    """The moments of checked views, and the rows that they count: all but all-missing ones."""
     n = len(views)
     if n == 0:
         raise ValueError(f"{views.layout.view(0)} has no rows with numbers. Pass some rows.")
@@ -315,7 +314,7 @@ def from_root(views: Views, n: int, epsilons: tuple[float, ...] | None = None) -
     means, size = [block[0].copy() for block in views.blocks], np.sqrt(len(views) - 1)
     # Mirrored rows have mean 0 and this covariance, so the usual passes serve.
     rows = [np.vstack([b[1:] * size, b[1:] * -size, np.zeros_like(b[0])]) for b in views.blocks]
-    # They are few, so a second pass is cheap and worth taking sooner.
+    # They are few, so a second pass is cheap, and is taken sooner.
     _, factors, whitened = decompose(rows, epsilons, means, worst_condition=1e4)
     return Moments(n, n, views.layout, means, factors, whitened, epsilons)
 
@@ -324,9 +323,8 @@ def whitened_moments(whitened: Array, ranks: list[int], n: int, effective_n: flo
     """The moments of views whose columns are ``z`` itself."""
     layout = Layout(tuple(range(len(ranks))), tuple(ranks), (None,) * len(ranks), named=False)
     factors = [Factor(np.ones(rank), None, np.eye(rank), np.eye(rank)) for rank in ranks]
-    return Moments(
-        n, effective_n, layout, [*map(np.zeros, ranks)], factors, whitened, (EPSILON,) * len(ranks)
-    )
+    means, epsilons = [np.zeros(rank) for rank in ranks], (EPSILON,) * len(ranks)
+    return Moments(n, effective_n, layout, means, factors, whitened, epsilons)
 
 
 def _read_means(means: Any, table: Table) -> Array:

@@ -1,4 +1,4 @@
-"""What a accumulator must lose before it is written to a file, so that no row can be worked out."""
+"""What an accumulator must lose before it is saved, so that no row can be worked out."""
 
 import hashlib
 from dataclasses import replace
@@ -10,7 +10,7 @@ from subcca._base.linalg import spans
 from subcca._input.layout import Layout
 from subcca._moments.accumulator import Accumulator
 from subcca._moments.confounds import column_name, common_values
-from subcca._moments.sums import FoldSums
+from subcca._moments.sums import FoldSums, moments_in
 from subcca._moments.value_counts import ENOUGH, ValueCounts, rare_references
 
 # Two rows are known from their sums, three from one cell more, and four from two.
@@ -37,24 +37,26 @@ def near_constant_cause(layout: Layout, column: int) -> str:
     return f"Only one subject or two differ from the rest in {where}"
 
 
-def require_crowd(n: int, effective_n: float) -> None:
+def require_enough_rows(n: int, effective_n: float) -> None:
     """Refuse a handful of rows, and a handful that outweigh the others."""
     if effective_n < _FEWEST_ROWS - 1e-9:
         raise refusal(
-            f"The {n:,} row(s) are worth {effective_n:.3g} of equal weight, and not {_FEWEST_ROWS}",
+            f"The effective sample size of the {n:,} row(s) is {effective_n:.3g}, and not "
+            f"{_FEWEST_ROWS}",
             "Add rows or even out any weights",
         )
 
 
 def for_sharing(accumulator: Accumulator) -> Accumulator:
-    """In a basis that depends on the totals alone, and with groups that hide their rows."""
+    """The accumulator in a basis that depends on the totals alone, with folds that hide rows."""
     accumulator = accumulator.flush()
-    require_crowd(accumulator.totals.n, accumulator.totals.effective_n)
+    require_enough_rows(accumulator.totals.n, accumulator.totals.effective_n)
     accumulator = _without_rare_values(accumulator)
-    _refuse_lone_columns(accumulator)
+    _refuse_near_constant_columns(accumulator)
     assert accumulator.sums is not None
     sums = FoldSums.merge([accumulator.sums])
-    if sums.unassigned.lone.any() or sums.assigned.lone.any():  # the two are kept apart
+    # The rows in folds and the others are summed apart, so neither part may show a row.
+    if sums.unassigned.near_constant.any() or sums.assigned.near_constant.any():
         return replace(accumulator, sums=sums.without_folds())
     products = _coarsened(sums.products, (accumulator.width + 2) * accumulator.totals.heaviest)
     if len(products) == 1:
@@ -63,60 +65,48 @@ def for_sharing(accumulator: Accumulator) -> Accumulator:
     if len(products) > 2:
         products[1:] = _mixed(products[1:])
     if not products[0, -1, -1]:
-        sums = replace(
-            sums, unassigned=ValueCounts.empty(accumulator.width), assigned=sums.value_counts
-        )
+        no_rows = ValueCounts.empty(accumulator.width)
+        sums = replace(sums, unassigned=no_rows, assigned=sums.value_counts)
     return replace(accumulator, sums=replace(sums, products=products, max_squares=None))
 
 
 def _without_rare_values(accumulator: Accumulator) -> Accumulator:
-    """A whole-number confound's rare values need no sums of their own, unless they have effects."""
+    """The accumulator without sums for the rare values of codes, unless they have effects."""
     if not (confounds := accumulator.confounds):
         return accumulator
     levels, codes = confounds.encoding.levels, common_values(confounds, ENOUGH)
     if any(codes[j] != levels[j] for j in confounds.encoding.curved):
         chosen = accumulator.with_chosen_encoding().confounds or confounds
         codes |= {j: chosen.encoding.levels[j] or [] for j in chosen.encoding.curved}
-    kept = {j: own for j, own in codes.items() if len(own) > 1 or own == levels[j]}
+    kept = {j: values for j, values in codes.items() if len(values) > 1 or values == levels[j]}
     return accumulator.encoded_as(confounds.encoding.with_codes(kept))
 
 
-def _refuse_lone_columns(accumulator: Accumulator) -> None:
-    assert accumulator.sums is not None
-    layout, totals, spread = (
-        accumulator.schema.layout,
-        accumulator.totals,
-        accumulator.sums.spread(),
-    )
-    width, most = sum(layout.widths), ENOUGH - 1
-    if (lone := accumulator.sums.value_counts.lone[:width]).any():
-        raise refusal(near_constant_cause(layout, int(lone.argmax())), "Drop that column")
-    subjects = (spread.basis.shift + spread.basis.in_columns(spread.mean)).clip(
-        0, 1
-    ) * totals.effective_n
-    if (lone := rare_references(spread, subjects, totals.effective_n, most)[:width]).any():
-        cause = (
-            f"{near_constant_cause(layout, int(lone.argmax()))} added to the indicators after it"
-        )
-        raise refusal(cause, "Merge their left-out level with another")
-    if (
-        accumulator.confounds
-        and (lone := accumulator.confounds.lone(accumulator.sums, totals.n, most)).any()
-    ):
-        where = column_name(accumulator.confounds.encoding, int(lone.argmax()))
-        raise refusal(
-            f"Only one subject or two have some level of the confounds, in {where}",
-            "Merge it with another",
-        )
+def _refuse_near_constant_columns(accumulator: Accumulator) -> None:
+    layout, sums, confounds = accumulator.schema.layout, accumulator.sums, accumulator.confounds
+    assert sums is not None
+    width, most, n = sum(layout.widths), ENOUGH - 1, accumulator.totals.effective_n
+    if (mask := sums.value_counts.near_constant[:width]).any():
+        raise refusal(near_constant_cause(layout, int(mask.argmax())), "Drop that column")
+    moments = sums.mean_and_covariance()
+    subjects = moments.column_means.clip(0, 1) * n
+    if (mask := rare_references(moments, subjects, n, most)[:width]).any():
+        cause = near_constant_cause(layout, int(mask.argmax()))
+        remedy = "Merge their left-out level with another"
+        raise refusal(f"{cause} added to the indicators after it", remedy)
+    if confounds and (mask := confounds.near_constant(sums, accumulator.n, most)).any():
+        where = column_name(confounds.encoding, int(mask.argmax()))
+        cause = f"Only one subject or two have some level of the confounds, in {where}"
+        raise refusal(cause, "Merge it with another")
 
 
 def _coarsened(products: Array, least: float) -> Array:
     """Merge the lightest folds until each has this weight: smaller ones show their rows' span."""
-    rest, assigned = products[0], [group for group in products[1:] if group[-1, -1]]
+    rest, assigned = products[0], [fold for fold in products[1:] if fold[-1, -1]]
     if assigned and 0 < rest[-1, -1] < least:
         rest, assigned[0] = 0 * rest, assigned[0] + rest
-    while assigned and min(group[-1, -1] for group in assigned) < least:
-        assigned.sort(key=lambda group: -group[-1, -1])
+    while assigned and min(fold[-1, -1] for fold in assigned) < least:
+        assigned.sort(key=lambda fold: -fold[-1, -1])
         if len(assigned) > 1:
             assigned.append(assigned.pop() + assigned.pop())
         else:
@@ -124,37 +114,37 @@ def _coarsened(products: Array, least: float) -> Array:
     return np.array([rest, *assigned])
 
 
-def _without_pairs(groups: Array, sums: FoldSums) -> list[Array]:
+def _without_pairs(folds: Array, sums: FoldSums) -> list[Array]:
     """Merge any two folds that alone vary in some column.
 
     The total and the scatter of two things give both, however they are mixed, and one of these may
     have a single subject who differs.
     """
-    total = sums.spread()
+    total = sums.mean_and_covariance()
     least = 1e-9 * total.weight * total.deviations**2
 
-    def varying(group: Array) -> Array:
-        spread = FoldSums.spread_of(sums.basis, group)
-        return np.asarray(spread.weight * spread.deviations**2 > least)
+    def varying(fold: Array) -> Array:
+        moments = moments_in(sums.basis, fold)
+        return np.asarray(moments.weight * moments.deviations**2 > least)
 
-    found, marks = list(groups), [varying(group) for group in groups]
+    merged, marks = list(folds), [varying(fold) for fold in folds]
     while (paired := np.sum(marks, axis=0) == 2).any():
-        first, second = np.flatnonzero([own[paired.argmax()] for own in marks])
-        found[first] = found[first] + found.pop(second)
-        marks[first] = varying(found[first])
+        first, second = np.flatnonzero([mask[paired.argmax()] for mask in marks])
+        merged[first] = merged[first] + merged.pop(second)
+        marks[first] = varying(merged[first])
         del marks[second]
-    return found
+    return merged
 
 
-def _mixed(groups: Array) -> Array:
-    """Turn the groups' deviations by a rotation that is not kept.
+def _mixed(folds: Array) -> Array:
+    """The folds, with their deviations from the mean mixed by a rotation that is not kept.
 
-    Their total and their scatter, which is all that resampling needs, stay as they are. But no
-    group has the only member of a rare level any more, whose row it would show.
+    Their total and their scatter, which is all that resampling needs, stay as they are. But no fold
+    has the only member of a rare level any more, whose row it would show.
     """
-    rng = np.random.default_rng(list(hashlib.sha256(groups.data).digest()))
-    roots = np.sqrt(groups[:, -1, -1] / groups[:, -1, -1].sum())[:, None]
-    draws = rng.standard_normal((2, len(groups), len(groups) - 1))
-    before, after = (np.linalg.qr(np.hstack([roots, own]))[0][:, 1:] for own in draws)
-    turn = roots * (roots @ roots.T + after @ before.T) / roots.T
-    return np.tensordot(turn, groups, 1)
+    rng = np.random.default_rng(list(hashlib.sha256(folds.data).digest()))
+    roots = np.sqrt(folds[:, -1, -1] / folds[:, -1, -1].sum())[:, None]
+    draws = rng.standard_normal((2, len(folds), len(folds) - 1))
+    before, after = (np.linalg.qr(np.hstack([roots, draw]))[0][:, 1:] for draw in draws)
+    rotation = roots * (roots @ roots.T + after @ before.T) / roots.T
+    return np.tensordot(rotation, folds, 1)

@@ -15,7 +15,7 @@ from subcca._input.blocks import Block, adjoined, is_tensor
 from subcca._input.missing import refuse_missing
 from subcca._input.rows import carry_weight
 from subcca._input.views import Views
-from subcca._moments.factor import spread
+from subcca._moments.factor import standard_deviations
 from subcca._moments.gram import Reader, in_parts
 
 # For so few scores, BLAS would spend longer packing the rows than multiplying them.
@@ -31,22 +31,22 @@ def project(
     nan_ok: bool = False,
     together: bool = False,
 ) -> list[Any]:
-    """``(X_i - means[i]) @ weights[i]``; None for an absent view, and NaN for a blank row.
+    """``(X_i - means[i]) @ weights[i]``; None for an absent view, NaN for an all-missing row.
 
     Scores that are ``together`` are parts of one table.
     """
     present = [i for i, block in enumerate(views.blocks) if block is not None]
-    found, total = scores_of([(views.blocks[i], means[i], weights[i]) for i in present], together)
+    results, total = scores_of([(views.blocks[i], means[i], weights[i]) for i in present], together)
     if not math.isfinite(total):
         refuse_missing(views, nan_ok)
-    scores = dict(zip(present, found))
+    scores = dict(zip(present, results))
     return [scores.get(i) for i in range(len(means))]
 
 
 def scores_of(
     parts: Sequence[tuple[Block, Array, Array]], together: bool = False
 ) -> tuple[list[Array], float]:
-    """Of each block, mean and matrix; and a sum that is finite only if the blocks are."""
+    """Each ``(block - mean) @ matrix``, and a sum that is finite only if the blocks are."""
     n, widths = parts[0][0].shape[0], [matrix.shape[1] for _, _, matrix in parts]
     if together:
         table = np.empty((n, sum(widths)))
@@ -74,8 +74,8 @@ def side_by_side(scores: list[Any]) -> Any:
     """One array or, of tensors, one tensor. Scores that are together already are not copied."""
     if is_tensor(scores[0]):
         return sys.modules["torch"].hstack(scores)
-    whole, *others = adjoined(scores)
-    return whole if whole.flags.c_contiguous and not others else np.concatenate(scores, axis=1)
+    table, *others = adjoined(scores)
+    return table if table.flags.c_contiguous and not others else np.concatenate(scores, axis=1)
 
 
 def _lines(block: Block) -> tuple[Callable, Array, int] | None:
@@ -99,7 +99,7 @@ def _lines(block: Block) -> tuple[Callable, Array, int] | None:
 def _by_rows(
     cells: Array, step: int, mean: Array, weights: Array, out: Array, start: int, stop: int
 ) -> float:
-    """Four scores at a time. A last one that is not there repeats the one before."""
+    """Write the scores four at a time, and return a sum. The last score pads the last four."""
     last, total = len(weights) - 1, 0.0
     for a in range(0, last + 1, 4):
         b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
@@ -152,7 +152,7 @@ def consensus(scores: Sequence[Array | None], pair_correlations: Array) -> Array
 
 
 def deviations_or_ones(variances: Array) -> Array:
-    """What to divide sums of scores by; one that cancels stays 0."""
+    """The standard deviations to divide sums of scores by; 1 for a sum that cancels."""
     return np.sqrt(np.where(variances > 1e-12, variances, 1.0))
 
 
@@ -169,7 +169,7 @@ def correlations(
     if weights is None and centre and m * k <= _MOST_QUICK_SCORES and len(scores[0]) >= FEWEST_ROWS:
         table = side_by_side([values[:, :k] for values in scores])
         mean, covariance = Reader([table], [table[0]], [np.ones(m * k)]).mean_and_covariance()
-        # Holes, extreme sizes and a first row far from the rest need the careful way.
+        # NaN, extreme sizes and a first row far from the rest need the careful way.
         variance, first = covariance.diagonal(), np.abs(table[0])
         least = 1e-3 * np.abs(mean) + 1e-10 * first + 1e-50
         if (variance < 1e100).all() and (np.sqrt(np.abs(variance)) > least).all():
@@ -177,12 +177,17 @@ def correlations(
     stacked = np.stack([values[:, :k].T for values in scores], axis=1)
     absent = np.isnan(stacked[:1]).any(axis=0)
     if m > 2 and (absent != absent[0]).any():
-        found = np.ones((m, m, k))
+        result = np.ones((m, m, k))
         for i, j in combinations(range(m), 2):
-            found[i, j] = found[j, i] = correlations([scores[i], scores[j]], weights, centre)[0, 1]
-        return found
-    if (blank := absent.any(axis=0)).any():
-        stacked, weights = stacked[:, :, ~blank], None if weights is None else weights[~blank]
+            result[i, j] = result[j, i] = correlations([scores[i], scores[j]], weights, centre)[
+                0, 1
+            ]
+        return result
+    if (incomplete := absent.any(axis=0)).any():
+        stacked, weights = (
+            stacked[:, :, ~incomplete],
+            None if weights is None else weights[~incomplete],
+        )
     n = stacked.shape[2] if weights is None else int(carry_weight(weights).sum())
     require_rows_to_correlate(n)
     stacked /= np.abs(stacked).max(axis=2, keepdims=True) + 1e-300  # squares must not overflow
@@ -192,7 +197,9 @@ def correlations(
         stacked *= np.sqrt(weights * n / weights.sum())
     covariance = stacked @ stacked.mT / n
     variance = covariance.diagonal(axis1=1, axis2=2).flatten()
-    scale = reciprocal(spread(variance, np.ones(mean.size), mean.ravel())).reshape(mean.shape[:2])
+    scale = reciprocal(standard_deviations(variance, np.ones(mean.size), mean.ravel())).reshape(
+        mean.shape[:2]
+    )
     return (covariance * scale[:, :, None] * scale[:, None, :]).transpose(1, 2, 0)
 
 
@@ -207,5 +214,5 @@ def require_rows_to_correlate(n: int) -> None:
 
 
 def of_each_component(matrix: Array, m: int) -> Array:
-    """From a matrix over all views' scores to one over views for each component, (m, m, k)."""
+    """Each component's (m, m) part of a matrix over all views' scores, as (m, m, k)."""
     return matrix.reshape(m, -1, m, len(matrix) // m).diagonal(axis1=1, axis2=3)

@@ -13,7 +13,6 @@ from subcca._base.archive import saved_as
 from subcca._base.checks import require_memory
 from subcca._base.kernels import Array, kernel
 from subcca._base.linalg import EPSILON, reciprocal
-from subcca._input.blocks import Block
 from subcca._moments.basis import Basis, MeanAndCovariance, row_basis, suited_basis
 from subcca._moments.folds import HostRows, affordable_count, merged_folds, squares
 from subcca._moments.value_counts import ValueCounts
@@ -30,7 +29,7 @@ class Summable(Protocol):
     n_rows: int
     width: int
 
-    def anchor(self) -> Basis:
+    def initial_basis(self) -> Basis:
         """A shift and a scale from a few rows."""
 
     def extremes(self) -> Array:
@@ -40,11 +39,11 @@ class Summable(Protocol):
         """All rows. Asked for only where they are fewer than the columns."""
 
     def products(self, basis: Basis, n_folds: int) -> Array:
-        """As in ``FoldSums``."""
+        """The upper triangles of the weighted sums of ``[u, 1]' [u, 1]``, by fold."""
 
 
 class Recoding(NamedTuple):
-    """From the confounds' columns in one sums to those in another."""
+    """A map from the confounds' columns in one ``FoldSums`` to those in another."""
 
     matrix: Array  # takes the old columns, and a 1, to the new ones
     sources: Array  # the old column that each new one copies, or -1
@@ -54,14 +53,13 @@ class Recoding(NamedTuple):
         derived = self.derived if with_derived else ValueCounts.empty(len(self.sources))
         if not len(old.values):
             return derived
-        copied = ValueCounts(old.values[self.sources], old.counts[self.sources])
-        return copied.where(self.sources >= 0, derived)
+        return old[self.sources].where(self.sources >= 0, derived)
 
 
 @saved_as("fold_sums", "basis products unassigned assigned max_squares")
 @dataclass(frozen=True)
 class FoldSums:
-    """``products[g]`` is the upper triangle of the weighted sum of ``[u, 1]' [u, 1]`` in group g.
+    """``products[g]`` is the upper triangle of the weighted sum of ``[u, 1]' [u, 1]`` in fold g.
 
     Slot 0 has the rows that are in no fold. ``unassigned`` has their value counts, and ``assigned``
     those of the others. ``max_squares`` is how large each coordinate's sum of squares may become in
@@ -76,11 +74,11 @@ class FoldSums:
 
     @classmethod
     def of(cls, rows: Summable, with_folds: bool, value_counts: ValueCounts) -> "FoldSums":
-        """One pass; or two, if the first shows that its basis lost digits."""
+        """The sums of a batch: one pass, or two if the first shows that its basis lost digits."""
         size = min(rows.n_rows, rows.width) + 1
         cells = (6 + 3 * affordable_count(size) * with_folds) * size**2 + 4 * size * rows.width
         require_memory(cells, f"The covariance of {rows.width:,} columns", "Select fewer columns.")
-        basis = rows.anchor()
+        basis = rows.initial_basis()
         if not (np.maximum(np.abs(basis.shift), basis.scale) < LARGEST).all():
             raise FloatingPointError
         if rows.n_rows + 1 < rows.width:
@@ -91,18 +89,18 @@ class FoldSums:
             axes = row_basis(standardized)
             basis = replace(basis, root=axes.T, inverse=axes)
         n_folds = affordable_count(basis.size) * with_folds
-        nobody = ValueCounts.empty(rows.width)
-        parts = (nobody, value_counts) if n_folds else (value_counts, nobody)
+        no_rows = ValueCounts.empty(rows.width)
+        parts = (no_rows, value_counts) if n_folds else (value_counts, no_rows)
         first = cls(basis, rows.products(basis, n_folds), *parts)
-        if not squares(first.products).max() < LARGEST:  # an outlier that the anchor did not see
+        if not squares(first.products).max() < LARGEST:  # an outlier that the first few rows missed
             low, high = rows.extremes()
             if not np.abs([low, high]).max() < LARGEST or basis.root is not None:
                 raise FloatingPointError
             basis = Basis(basis.shift, np.where(high > low, high - low, 1.0))
             first = cls(basis, rows.products(basis, n_folds), *parts)
-        spread = first.spread()
-        better, growth = suited_basis([spread])
-        near = spread.mean**2 <= _FURTHEST_SHIFT * spread.covariance.diagonal()
+        moments = first.mean_and_covariance()
+        better, growth = suited_basis([moments])
+        near = moments.mean**2 <= _FURTHEST_SHIFT * moments.covariance.diagonal()
         if better.root is None and basis.root is None and near.all():
             return first._with_limits(growth)
         return cls(better, rows.products(better, n_folds), *parts)._with_limits(growth)
@@ -111,7 +109,7 @@ class FoldSums:
     def of_root(
         cls, mean: Array, root: Array, weight: float, value_counts: ValueCounts
     ) -> "FoldSums":
-        """Of rows whose weighted scatter about their mean is ``root.T @ root``."""
+        """The sums of rows whose weighted scatter about their mean is ``root.T @ root``."""
         products = np.eye(len(root) + 1)
         products[-1, -1] = weight
         scale = np.abs(root).max(axis=0, initial=0)
@@ -120,8 +118,8 @@ class FoldSums:
 
     @classmethod
     def merge(cls, parts: Sequence["FoldSums"]) -> "FoldSums":
-        """Carry each part's sums to a basis that suits them all, and add its groups to any."""
-        basis, growth = suited_basis([part.spread() for part in parts])
+        """The total of several sums, in a basis that suits all, with folds paired at random."""
+        basis, growth = suited_basis([part.mean_and_covariance() for part in parts])
         n_folds = affordable_count(basis.size) * any(len(p.products) > 1 for p in parts)
         products = np.zeros((1 + n_folds, basis.size + 1, basis.size + 1))
         for part in parts:
@@ -147,27 +145,22 @@ class FoldSums:
         return self.unassigned + self.assigned
 
     def absorb(self, rows: HostRows) -> "FoldSums | None":
-        """With more rows, if the basis suits them. They are added in place: this one is spent."""
+        """Add rows in place and return the new sums, or None if the basis does not suit them."""
         if self.max_squares is None or not self.products.flags.carray:  # as joblib may map it
             return None
-        grown = self._counting(rows.blocks)
+        if len(self.products) > 1:
+            grown = replace(self, assigned=self.assigned.plus(rows.blocks))
+        else:
+            grown = replace(self, unassigned=self.unassigned.plus(rows.blocks))
         fits = rows.add_to(self.products, self.basis, self.max_squares - squares(self.products))
         return grown if fits else None
 
-    def spread(self) -> MeanAndCovariance:
-        return self.spread_of(self.basis, self.products.sum(axis=0))
-
-    @staticmethod
-    def spread_of(basis: Basis, upper: Array) -> MeanAndCovariance:
-        total = mirrored(upper)
-        weight = float(total[-1, -1])
-        total /= weight
-        mean = total[-1, :-1]
-        return MeanAndCovariance(basis, weight, mean, total[:-1, :-1] - np.outer(mean, mean))
+    def mean_and_covariance(self) -> MeanAndCovariance:
+        return moments_in(self.basis, self.products.sum(axis=0))
 
     def mean_and_root(self) -> tuple[Array, Array]:
-        """Of the columns: ``root.T @ root`` is their covariance, with the weight as divisor."""
-        basis, _, mean, covariance = self.spread()
+        """The columns' means, and a root of their covariance with the weight as divisor."""
+        basis, _, mean, covariance = self.mean_and_covariance()
         sizes = np.sqrt(covariance.diagonal().clip(0))
         if basis.root is not None:  # here a small variance is rounding, and must stay small
             sizes = (sizes > 0) * sizes.max(initial=0)
@@ -180,7 +173,7 @@ class FoldSums:
         return basis.shift + basis.in_columns(mean), basis.in_columns(root)
 
     def folds_of(self, matrix: Array) -> Array:
-        """The sums of ``[z, 1]' [z, 1]`` in every group, where ``z = (x - mean) @ matrix``."""
+        """The sums of ``[z, 1]' [z, 1]`` in every fold, where ``z = (x - mean) @ matrix``."""
         basis = self.basis
         linear = matrix * basis.scale[:, None]
         linear = linear if basis.root is None else basis.root @ linear
@@ -188,58 +181,51 @@ class FoldSums:
         affine = np.block(
             [[linear, np.zeros((len(linear), 1))], [-totals[:-1] / totals[-1] @ linear, 1.0]]
         )
-        found = np.zeros((len(self.products), affine.shape[1], affine.shape[1]))
-        for group in np.flatnonzero(self.products[:, -1, -1]):
-            found[group] = affine.T @ mirrored(self.products[group]) @ affine
-        return found
+        folds = np.zeros((len(self.products), affine.shape[1], affine.shape[1]))
+        for fold in np.flatnonzero(self.products[:, -1, -1]):
+            folds[fold] = affine.T @ mirrored(self.products[fold]) @ affine
+        return folds
 
     def recoded(self, order: Array, confounds: Recoding | None) -> "FoldSums":
-        """With the views' columns in this order, where -1 is a column of zeros; and the rest."""
+        """The sums with the views' columns in this order (-1 for zeros), and recoded confounds."""
         basis, known = self.basis, order >= 0
         root = np.eye(basis.size) if basis.root is None else basis.root
         shift, scale = basis.shift[order] * known, np.where(known, basis.scale[order], 1.0)
-        found, parts = root[:, order] * known, (self.unassigned, self.assigned)
-        unassigned, assigned = (own.recoded(order) for own in parts)
+        new_root, parts = root[:, order] * known, (self.unassigned, self.assigned)
+        unassigned, assigned = (counts.recoded(order) for counts in parts)
         if confounds:
             matrix, sources = confounds.matrix, confounds.sources
             rest = slice(len(basis.scale) + 1 - len(matrix), None)
             scales = np.append(basis.scale[rest], 1.0)[sources]
             mixed = root[:, rest] @ (matrix[:-1] * basis.scale[rest, None] / scales)
             shift = np.append(shift, np.append(basis.shift[rest], 1) @ matrix)
-            scale, found = np.append(scale, scales), np.hstack([found, mixed])
-            is_dealt = bool(self.products[1:, -1, -1].any())  # a subject must count only once
-            unassigned = ValueCounts.side_by_side(
-                [unassigned, confounds.value_counts(parts[0][rest], not is_dealt)]
-            )
-            assigned = ValueCounts.side_by_side(
-                [assigned, confounds.value_counts(parts[1][rest], is_dealt)]
-            )
-        return FoldSums(Basis(shift, scale, found), self.products, unassigned, assigned)
+            scale, new_root = np.append(scale, scales), np.hstack([new_root, mixed])
+            has_folds = bool(self.products[1:, -1, -1].any())  # a subject must count only once
+            unassigned = unassigned.beside(confounds.value_counts(parts[0][rest], not has_folds))
+            assigned = assigned.beside(confounds.value_counts(parts[1][rest], has_folds))
+        return FoldSums(Basis(shift, scale, new_root), self.products, unassigned, assigned)
 
     def without_folds(self) -> "FoldSums":
         products = self.products.sum(axis=0, keepdims=True)
-        return FoldSums(
-            self.basis, products, self.value_counts, ValueCounts.empty(len(self.basis.scale))
-        )
-
-    def _counting(self, blocks: Sequence[Block]) -> "FoldSums":
-        if len(self.products) > 1:
-            return FoldSums(
-                self.basis,
-                self.products,
-                self.unassigned,
-                self.assigned.plus(blocks),
-                self.max_squares,
-            )
-        return replace(self, unassigned=self.unassigned.plus(blocks))
+        no_rows = ValueCounts.empty(len(self.basis.scale))
+        return FoldSums(self.basis, products, self.value_counts, no_rows)
 
     def _with_limits(self, growth: float) -> "FoldSums":
         if not growth:
             return self
-        found = squares(self.products)
+        totals = squares(self.products)
         if self.basis.root is not None:
-            found = np.maximum(found, self.products[:, -1, -1].sum())
-        return replace(self, max_squares=growth * found)
+            totals = np.maximum(totals, self.products[:, -1, -1].sum())
+        return replace(self, max_squares=growth * totals)
+
+
+def moments_in(basis: Basis, upper: Array) -> MeanAndCovariance:
+    """The moments in the upper triangle of a sum of ``[u, 1]' [u, 1]``."""
+    total = mirrored(upper)
+    weight = float(total[-1, -1])
+    total /= weight
+    mean = total[-1, :-1]
+    return MeanAndCovariance(basis, weight, mean, total[:-1, :-1] - np.outer(mean, mean))
 
 
 def mirrored(upper: Array) -> Array:

@@ -1,12 +1,11 @@
-"""Find the lone columns: those in which all subjects but one or two have the same value.
+"""Find near-constant columns: those in which all subjects but one or two have the same value.
 
 The covariances with such a column are, up to a factor, the row of the subject who differs, or the
-sum of the two. Sums cannot show which columns those are, so the rows are asked.
+sum of the two. Sums cannot show which columns those are, so the rows' values are counted.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,9 +14,6 @@ from subcca._base.kernels import Array, kernel
 from subcca._base.linalg import spans
 from subcca._input.blocks import Block
 from subcca._moments.basis import MeanAndCovariance
-
-if TYPE_CHECKING:
-    pass
 
 # This many subjects must differ from the commonest value.
 ENOUGH = 3
@@ -43,34 +39,35 @@ class ValueCounts:
 
     @classmethod
     def of(cls, blocks: Sequence[Block]) -> "ValueCounts":
-        """Of blocks side by side. Holes do not count."""
+        """The counts of blocks side by side. Missing values do not count."""
         return cls.empty(sum(block.shape[1] for block in blocks))._counting(blocks)
 
     @classmethod
     def of_measured(
         cls, blocks: Sequence[Block], means: Sequence[Array], scales: Sequence[Array]
     ) -> "ValueCounts":
-        """Spares the constant columns, which would be read to their end."""
+        """The counts of blocks of known moments, without reading constant columns to their end."""
         if all(isinstance(b, np.ndarray) and _all_differ(_table(b[: ENOUGH + 1])) for b in blocks):
             return cls(*_all_cleared(sum(map(len, means))))
         mean, scale = np.concatenate(means), np.concatenate(scales)
         constant = cls.of([np.tile(mean, (min(blocks[0].shape[0], ENOUGH), 1))])
-        found = cls.empty(len(mean)).cleared(scale == 0)._counting(blocks)
-        return constant.where(scale == 0, found)
+        counted = cls.empty(len(mean)).cleared(scale == 0)._counting(blocks)
+        return constant.where(scale == 0, counted)
 
     @classmethod
     def of_sums(cls, mean: Array, deviations: Array, n: int) -> "ValueCounts":
-        """Without rows: the constant columns, and those that seem 0 in all rows but one or two."""
-        carriers = n * (mean / (np.hypot(mean, deviations) + 1e-300)) ** 2
-        few = np.rint(carriers) * (np.abs(carriers - np.rint(carriers)) < 1e-9)
-        lone = (few > 0) & (few < ENOUGH) & (few < n)
+        """Counts from moments alone, which show columns that are constant or nearly all 0."""
+        n_nonzero = n * (mean / (np.hypot(mean, deviations) + 1e-300)) ** 2
+        few = np.rint(n_nonzero) * (np.abs(n_nonzero - np.rint(n_nonzero)) < 1e-9)
+        rare = (few > 0) & (few < ENOUGH) & (few < n)
         rows = np.arange(min(n, 2 * ENOUGH))[:, None]
-        found = cls.of([np.where(lone, (rows < few) * mean * n / few.clip(1), mean)])
-        return found.cleared(~lone & (deviations > _ROUNDING * np.abs(mean)))
+        counted = cls.of([np.where(rare, (rows < few) * mean * n / few.clip(1), mean)])
+        return counted.cleared(~rare & (deviations > _ROUNDING * np.abs(mean)))
 
-    @classmethod
-    def side_by_side(cls, parts: Sequence["ValueCounts"]) -> "ValueCounts":
-        return cls(np.vstack([p.values for p in parts]), np.vstack([p.counts for p in parts]))
+    def beside(self, other: "ValueCounts") -> "ValueCounts":
+        """The counts of these columns, and then the other's."""
+        pairs = (self.values, other.values), (self.counts, other.counts)
+        return ValueCounts(*map(np.vstack, pairs))
 
     @property
     def differing(self) -> Array:
@@ -78,11 +75,12 @@ class ValueCounts:
         return _differing(self.counts)
 
     @property
-    def lone(self) -> Array:
-        return _lone(self.counts)
+    def near_constant(self) -> Array:
+        differing = self.differing
+        return (differing > 0) & (differing < ENOUGH)
 
     def plus(self, blocks: Sequence[Block]) -> "ValueCounts":
-        """With more rows."""
+        """The counts with more rows."""
         if not len(_undecided(self.counts)):
             return self
         return ValueCounts(self.values.copy(), self.counts.copy())._counting(blocks)
@@ -90,21 +88,20 @@ class ValueCounts:
     def __add__(self, other: "ValueCounts") -> "ValueCounts":
         values, counts = self.values.copy(), self.counts.copy()
         columns = np.arange(len(values)).repeat(ENOUGH)
-        _add_cells(
-            values, counts, columns, other.values.flatten(), other.counts.astype(int).ravel()
-        )
+        times = other.counts.astype(int).ravel()
+        _add_cells(values, counts, columns, other.values.flatten(), times)
         return ValueCounts(values, counts)
 
-    def __getitem__(self, columns: slice) -> "ValueCounts":
+    def __getitem__(self, columns: slice | Array) -> "ValueCounts":
         return ValueCounts(self.values[columns], self.counts[columns])
 
     def recoded(self, order: Array) -> "ValueCounts":
-        """With its columns in this order, where -1 is a column of zeros."""
+        """The counts with the columns in this order, where -1 is a column of zeros."""
         zeros = ValueCounts.of([np.zeros((min(self.counts[0].sum(), ENOUGH), len(order)))])
-        return ValueCounts(self.values[order], self.counts[order]).where(order >= 0, zeros)
+        return self[order].where(order >= 0, zeros)
 
     def where(self, chosen: Array, other: "ValueCounts") -> "ValueCounts":
-        """Ours in the chosen columns, and the other's in the rest."""
+        """These counts in the chosen columns, and the other's in the rest."""
         pairs = (self.values, other.values), (self.counts, other.counts)
         return ValueCounts(*(np.where(chosen[:, None], *pair) for pair in pairs))
 
@@ -112,31 +109,31 @@ class ValueCounts:
         return ValueCounts(*_all_cleared(len(chosen))).where(chosen, self)
 
     def _counting(self, blocks: Sequence[Block]) -> "ValueCounts":
-        """In place."""
+        """Count the blocks' values, in place."""
         for block, span in zip(blocks, spans(block.shape[1] for block in blocks)):
             _add_block(self.values[span], self.counts[span], block)
         return self
 
 
-def rare_references(spread: MeanAndCovariance, subjects: Array, n: float, most: int) -> Array:
+def rare_references(moments: MeanAndCovariance, subjects: Array, n: float, most: int) -> Array:
     """Mark the first of adjacent indicators whose left-out level has from 1 to ``most`` subjects.
 
     No one column shows that level, but their sum does. ``subjects`` counts the rows of ``n`` in
     which each of the last columns is 1.
     """
-    skip = len(spread.basis.scale) - len(subjects)
-    mean = (spread.basis.shift + spread.basis.in_columns(spread.mean))[skip:]
-    binary = _is_binary(mean, spread.deviations[skip:].clip(0, 1) ** 2)
+    skip = len(moments.basis.scale) - len(subjects)
+    mean = moments.column_means[skip:]
+    binary = _is_binary(mean, moments.deviations[skip:].clip(0, 1) ** 2)
     totals = np.cumsum([0, *np.where(binary, subjects / n, 2)])
     stops = np.searchsorted(totals, totals[:-1] + 1 - 0.01 / n) - 1
-    found = totals[stops] - totals[:-1] > 1 - (most + 0.5) / n
-    found &= stops > np.arange(len(stops)) + 1
-    if found.any():
-        terms = np.where(binary, np.vstack([spread.basis.colouring[:, skip:], mean]), 0)
+    mask = totals[stops] - totals[:-1] > 1 - (most + 0.5) / n
+    mask &= stops > np.arange(len(stops)) + 1
+    if mask.any():
+        terms = np.where(binary, np.vstack([moments.basis.colouring[:, skip:], mean]), 0)
         running = np.pad(terms.cumsum(axis=1), ((0, 0), (1, 0)))
-        sums = running[:, stops[found]] - running[:, :-1][:, found]
-        found[found] = _is_binary(sums[-1], np.sum(spread.covariance @ sums[:-1] * sums[:-1], 0))
-    return np.asarray(found)
+        sums = running[:, stops[mask]] - running[:, :-1][:, mask]
+        mask[mask] = _is_binary(sums[-1], np.sum(moments.covariance @ sums[:-1] * sums[:-1], 0))
+    return np.asarray(mask)
 
 
 def _is_binary(mean: Array, variance: Array) -> Array:
@@ -169,7 +166,7 @@ def _add_block(values: Array, counts: Array, block: Block) -> None:
 
 
 def _table(window: Array) -> Array:
-    """Of one type, so that the kernels are compiled once."""
+    """The window as float64 in C order, so that the kernels are compiled once."""
     return np.array(window, np.float64, order="C")
 
 
@@ -194,27 +191,20 @@ def _all_cleared(width: int) -> tuple[Array, Array]:
 
 @kernel
 def _clear(values: Array, counts: Array, j: int) -> None:
-    """Made-up values, which clear any column that they are added to."""
+    """Mark a column as cleared, by made-up counts that clear any which they are added to."""
     for a in range(ENOUGH):
         values[j, a], counts[j, a] = a, ENOUGH
 
 
 @kernel
 def _differing(counts: Array) -> Array:
-    found = np.empty(len(counts), np.int64)
+    differing = np.empty(len(counts), np.int64)
     for j in range(len(counts)):
         a, b, c = counts[j, 0], counts[j, 1], counts[j, 2]
-        found[j] = a + b + c - max(a, b, c)
-    return found
+        differing[j] = a + b + c - max(a, b, c)
+    return differing
 
 
-@kernel
-def _lone(counts: Array) -> Array:
-    differing = _differing(counts)
-    return (differing > 0) & (differing < ENOUGH)
-
-
-@kernel
 def _undecided(counts: Array) -> Array:
     return np.flatnonzero(_differing(counts) < ENOUGH)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from subcca._base.checks import integer, number, spectrum, whole
+from subcca._base.checks import integer, integers, number, spectrum
 from subcca._base.kernels import Array
 from subcca._planning.angles import rows_for_angle
 from subcca._planning.power import rows_for_power
@@ -82,7 +82,7 @@ def sample_size(
     n_components : int, optional
         How many of the strongest are wanted. By default, all the correlations that are given.
     """
-    goal, sizes = Goal.of(angle, level, power, significance), whole("widths", widths)
+    goal, sizes = Goal.of(angle, level, power, significance), integers("widths", widths)
     if sizes.ndim != 1 or len(sizes) < 2:
         raise ValueError(f"widths needs one width for each of at least two views; got {widths!r}.")
     values = np.sort(spectrum(correlations, "[)"))[::-1]

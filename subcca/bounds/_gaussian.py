@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from subcca._base.checks import Values, broadcasting, quotient, whole, within
+from subcca._base.checks import Values, broadcasting, integers, quotient, within
 from subcca._base.kernels import Array
 from subcca.bounds._perturbation import intersection, wedin
 
@@ -64,7 +64,7 @@ def distortion(n: ArrayLike, widths: Sequence[ArrayLike], delta: ArrayLike) -> A
     """``eta``: each pair's whitened rows stretch no direction by more than ``1 +- eta``."""
     if not np.iterable(widths) or len(widths) < 2:
         raise ValueError(f"widths needs one width for each of at least two views; got {widths!r}.")
-    ordered = np.sort(np.broadcast_arrays(*(whole("widths", width) for width in widths)), axis=0)
+    ordered = np.sort(np.broadcast_arrays(*(integers("widths", width) for width in widths)), axis=0)
     tails = len(widths) * (len(widths) - 1) / within("delta", delta, 0, 1, "()")
     spread = np.sqrt(ordered[-1] + ordered[-2]) + np.sqrt(2 * np.log(tails))
     return np.minimum(quotient(spread, np.sqrt(within("n", n, 1) - 1)), 1)

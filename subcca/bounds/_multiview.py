@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from subcca._base.checks import Values, broadcasting, quotient, whole, within
+from subcca._base.checks import Values, broadcasting, integers, quotient, within
 from subcca._base.kernels import Array
 from subcca.bounds._perturbation import wedin
 
@@ -107,8 +107,8 @@ def signal_to_noise(correlations: ArrayLike) -> Values:
 
 
 def _complexity(width: ArrayLike, n_views: ArrayLike, delta: ArrayLike, kappa: ArrayLike) -> Array:
-    log = np.log(whole("n_views", n_views, 2) / within("delta", delta, 0, 1, "()"))
-    return within("kappa", kappa, 0.5**0.5, ends="[)") ** 4 * (whole("width", width) + log)
+    log = np.log(integers("n_views", n_views, 2) / within("delta", delta, 0, 1, "()"))
+    return within("kappa", kappa, 0.5**0.5, ends="[)") ** 4 * (integers("width", width) + log)
 
 
 def _extremes(correlations: ArrayLike) -> tuple[Array, Array]:

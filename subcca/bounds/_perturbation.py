@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from subcca._base.checks import Values, broadcasting, choice, quotient, whole, within
+from subcca._base.checks import Values, broadcasting, choice, integers, quotient, within
 from subcca._base.kernels import Array
 
 
@@ -30,7 +30,7 @@ def wedin(
     """
     trivial: ArrayLike = 1.0
     if is_frobenius(norm):
-        trivial = np.inf if rank is None else np.sqrt(whole("rank", rank))
+        trivial = np.inf if rank is None else np.sqrt(integers("rank", rank))
     size = within("perturbation", perturbation)
     return np.minimum(quotient(2 * size, within("gap", gap, -np.inf, ends="()")), trivial)
 
@@ -103,6 +103,6 @@ def _matrix_and_change(true: ArrayLike, perturbed: ArrayLike) -> tuple[Array, Ar
 def _at_rank(
     bound: Callable[..., Values], values: Array, change: Array, rank: ArrayLike, norm: str
 ) -> Values:
-    r = whole("rank", within("rank", rank, 1, len(values) - 1))
+    r = integers("rank", within("rank", rank, 1, len(values) - 1))
     size = np.linalg.norm(change, "fro" if is_frobenius(norm) else 2)
     return bound(size, values[r - 1] - values[r], norm=norm, rank=r)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from subcca._base.checks import spectrum, whole
+from subcca._base.checks import integers, spectrum
 from subcca._base.kernels import Array
 
 
@@ -20,7 +20,7 @@ class Problem(NamedTuple):
     def of(
         cls, widths: Sequence[ArrayLike], correlations: ArrayLike, n_components: ArrayLike
     ) -> "Problem":
-        (p1, p2), k = two_widths(widths), whole("n_components", n_components)
+        (p1, p2), k = two_widths(widths), integers("n_components", n_components)
         values = np.sort(spectrum(correlations))[::-1]
         values, most = values[values > 0], np.minimum(p1, p2)
         if (np.maximum(k, len(values)) > most).any():
@@ -48,4 +48,4 @@ class Problem(NamedTuple):
 def two_widths(widths: Sequence[ArrayLike]) -> tuple[Array, Array]:
     if not np.iterable(widths) or len(widths) != 2:
         raise ValueError(f"widths must be a pair, the view of interest first; got {widths!r}.")
-    return whole("widths", widths[0]), whole("widths", widths[1])
+    return integers("widths", widths[0]), integers("widths", widths[1])

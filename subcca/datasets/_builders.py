@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from subcca import hermite
-from subcca._base.checks import Seed, choice, generator, integer, number, spectrum, whole, within
+from subcca._base.checks import Seed, choice, generator, integer, integers, number, spectrum, within
 from subcca._base.kernels import Array
 from subcca._moments.moments import covariance_root
 from subcca.datasets import _mixing
@@ -90,7 +90,7 @@ def three_views(
     d = max(1, *map(len, lists))
     table = np.array([np.pad(values, (0, d - len(values))) for values in lists])
     gains = np.column_stack([_gains(k, table[:, k]) for k in range(d)])
-    sizes = whole("widths", d if widths is None else widths)
+    sizes = integers("widths", d if widths is None else widths)
     if sizes.shape not in ((), (3,)):
         raise ValueError(f"widths must be one number, or three; got {widths!r}.")
     rng = generator(random_state)
@@ -114,7 +114,7 @@ def shared_sources(
     direction. Each source has its own direction in a view, and ``Sample.shared`` has them in this
     order. ``options`` are those of ``from_loadings``.
     """
-    sizes = whole("widths", widths)
+    sizes = integers("widths", widths)
     if sizes.ndim != 1 or not isinstance(sources, Mapping):
         raise ValueError(
             "Give a width for each view, and sources as a dict such as {(0, 1): [0.5]}."

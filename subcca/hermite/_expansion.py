@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from subcca._base.checks import Values, whole, within
+from subcca._base.checks import Values, integers, within
 from subcca._base.kernels import Array
 from subcca.hermite._priors import Gaussian, Prior
 
@@ -29,7 +29,7 @@ def multivariate(u: ArrayLike, degrees: ArrayLike, prior: Prior = _GAUSSIAN) -> 
         raise TypeError(f"prior must be an object such as hermite.Gamma(); got {prior!r}.")
     points, orders = (
         np.atleast_1d(within("u", u, -np.inf, ends="()")),
-        np.atleast_1d(whole("degrees", degrees, 0)),
+        np.atleast_1d(integers("degrees", degrees, 0)),
     )
     _check_coordinates(orders.shape[-1], "degrees", points)
     product = np.ones(points.shape[:-1] + orders.shape[:-1])

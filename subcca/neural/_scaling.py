@@ -10,7 +10,7 @@ from subcca._base.kernels import Array
 from subcca._base.linalg import reciprocal
 from subcca._input.blocks import Block, dense
 from subcca._input.views import Views
-from subcca._moments.factor import spread
+from subcca._moments.factor import standard_deviations
 from subcca._moments.moments import measure
 from subcca._spectral.whitening import shrunk_whitener
 from subcca.neural._arrays import Shape
@@ -53,7 +53,7 @@ class Scaler:
             np.broadcast_to(f(cells, pooled, keepdims=True), (1, *shape)).flatten()
             for f in (np.mean, np.var)
         )
-        return cls(mean, reciprocal(spread(variance, np.ones(width), mean)), *form)
+        return cls(mean, reciprocal(standard_deviations(variance, np.ones(width), mean)), *form)
 
     def __call__(self, block: Block, like: Tensor) -> Tensor:
         """A batch with the type and device of ``like``."""

@@ -72,7 +72,7 @@ def test_every_route_makes_the_same_choice(rng, route, tmp_path):
     assert_same_scores(*(model.transform(views, confounds) for model in (found, expected)), 1e-7)
 
 
-def test_nested_codes_and_holes(rng):
+def test_nested_codes_and_missing_values(rng):
     views, site = at_sites(rng)
     views[0][rng.random(views[0].shape) < 0.1] = np.nan
     model = GCCA(missing="em").fit(views, confounds={"site": site, "scanner": 10 * site})

@@ -81,7 +81,7 @@ def test_em_ignores_units_order_and_columns_that_add_nothing(rng, holed):
     assert_same_scores(model.transform(changed), wanted, atol=1e-3)
 
 
-def test_em_without_holes_is_the_plain_fit_and_takes_whole_weights(rng, views, holed):
+def test_em_without_missing_values_is_the_usual_fit_and_takes_frequency_weights(rng, views, holed):
     assert_same_scores(GCCA(missing="em").fit(views).weights_, GCCA().fit(views).weights_)
     counts, model = rng.integers(1, 4, 400), GCCA(2, missing="em", shrinkage=0)
     wanted = clone(model).fit([view.repeat(counts, axis=0) for view in holed])
@@ -121,7 +121,7 @@ def test_transform_fills_cells_from_their_view_and_views_from_the_others(views, 
     np.testing.assert_allclose(scores[1][rows], np.hstack(scores[::2])[rows] @ slopes)
 
 
-def test_holes_do_not_flatter_the_score(rng, views):
+def test_missing_values_do_not_flatter_the_score(rng, views):
     model = GCCA(2, missing="em").fit(views)
     noise = messy.holed(rng, [rng.standard_normal((4000, p)) for p in (4, 5, 6)], 0.1, 0.4)
     assert abs(model.score(noise)) < 0.01
@@ -135,7 +135,7 @@ def test_too_few_rows_for_full_em_give_no_bound_and_say_why(rng):
     assert "need more rows for a full covariance" in model.certify(views).reasons[0]
 
 
-def test_holes_that_leave_nothing_to_estimate_are_named(views):
+def test_missing_values_that_leave_nothing_to_estimate_are_named(views):
     views[1][:200], views[2][200:] = np.nan, np.nan
     with pytest.raises(ValueError, match="view 1 and view 2 have 0 rows in common"):
         GCCA(missing="em").fit(views)

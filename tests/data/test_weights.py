@@ -8,7 +8,7 @@ from tests.checks import assert_rate_at_least, assert_same_scores
 
 
 @pytest.mark.parametrize(("n", "widths"), [(400, (4, 5, 6)), (40, (8, 9)), (20, (30, 50))])
-def test_whole_weights_are_repeated_rows(rng, n, widths):
+def test_frequency_weights_are_repeated_rows(rng, n, widths):
     views, counts = planted(rng, n, widths, (3, 2))[0], rng.integers(0, 4, n)
     repeated = [view.repeat(counts, axis=0) + 1e4 for view in views]
     views = [view + 1e4 for view in views]

@@ -140,7 +140,7 @@ def test_an_absent_view_gives_none(estimator, frames, views):
     assert_same_scores([second, only["lipid"]], [model.transform(views)[1]] * 2)
 
 
-def test_blank_rows_are_skipped_and_keep_their_place(estimator, views):
+def test_all_missing_rows_are_skipped_and_keep_their_place(estimator, views):
     gappy = [np.insert(view, [0, 7, 400], np.nan, axis=0) for view in views]
     model = estimator().fit(gappy)
     scores = model.transform(gappy)

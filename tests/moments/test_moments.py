@@ -28,7 +28,7 @@ def test_moments_are_numpys(rng, n, widths):
 @given(
     st.lists(st.integers(1, 119), min_size=1, max_size=5, unique=True), st.sampled_from([5, 200])
 )
-def test_pooling_any_batches_equals_one_pass(cuts, width):
+def test_merging_any_batches_equals_one_pass(cuts, width):
     views, _ = planted(np.random.default_rng(cuts), 120, (width, 4, 6), (4, 3))
     views[1] = np.column_stack([views[1], views[1][:, 0], np.full(120, 0.3)])
     views = [
@@ -42,7 +42,7 @@ def test_pooling_any_batches_equals_one_pass(cuts, width):
     np.testing.assert_allclose(totals[-1], np.eye(len(totals))[-1] * 120, atol=1e-6)
 
 
-def test_pooling_keeps_an_ill_conditioned_view_whole(rng, views):
+def test_merging_keeps_an_ill_conditioned_view_at_full_rank(rng, views):
     expected = GCCA(2).fit(views).canonical_correlations_
     views[0] = (views[0] * np.logspace(0, -9, 4)) @ stats.ortho_group.rvs(4, random_state=rng)
     first, second = (Moments.from_views([v[half::2] for v in views]) for half in (0, 1))
@@ -50,14 +50,14 @@ def test_pooling_keeps_an_ill_conditioned_view_whole(rng, views):
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-def test_pooling_matches_columns_by_name_or_refuses(frames):
+def test_merging_matches_columns_by_name_or_refuses(frames):
     whole = Moments.from_views(frames)
     first = Moments.from_views({name: frame[:100] for name, frame in frames.items()})
     rest = {name: frame.iloc[100:, ::-1] for name, frame in frames.items()}
     np.testing.assert_allclose((first + Moments.from_views(rest)).covariance, whole.covariance)
     with pytest.raises(ValueError, match="no column 'gene0'"):
         first + Moments.from_views(rest | {"gene": rest["gene"].rename(columns={"gene0": "x"})})
-    with pytest.raises(ValueError, match="cannot be pooled"):
+    with pytest.raises(ValueError, match="cannot be merged"):
         first + Moments.from_views([rest["gene"], rest["lipid"]])
 
 
@@ -114,14 +114,14 @@ def test_a_tall_fit_makes_no_copy(rng, estimator):
     assert peak < sum(view.nbytes for view in views) / 10
 
 
-def test_pooling_keeps_the_names_that_any_part_has(frames, views):
+def test_merging_keeps_the_names_that_any_part_has(frames, views):
     backwards = {name: frame.iloc[:, ::-1] for name, frame in frames.items()}
     pooled = sum(map(Moments.from_views, (views, frames, backwards)))
     np.testing.assert_allclose(pooled.covariance, np.cov(np.tile(np.hstack(views), (3, 1)).T))
     assert GCCA().fit(pooled).view_names_ == list(frames)
 
 
-def test_unknown_means_are_not_pooled_with_known_ones(views):
+def test_unknown_means_are_not_merged_with_known_ones(views):
     known = Moments.from_views(views)
     with pytest.raises(ValueError, match="means of both"):
         known + Moments.from_covariance(known.covariance, known.widths, 400)

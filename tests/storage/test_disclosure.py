@@ -79,7 +79,7 @@ ROUTES = {
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_sums_with_a_lone_column_are_refused_and_others_are_not(pair, path, route):
+def test_sums_with_a_near_constant_column_are_refused_and_others_are_not(pair, path, route):
     for column in CODINGS.values():
         found = ROUTES[route](with_column(pair, column))
         assert_refused(found, path, "differ from the rest in column 4 of view 0")
@@ -176,7 +176,7 @@ def test_a_handful_of_rows_is_refused(pair, path, n):
     if n > 2:
         found += [GCCA(1).fit(few), GCCA(1, shrinkage=0.5).fit(pair, sample_weight=heavy * 1.1)]
     for own in found:
-        assert_refused(own, path, f"worth {n}")
+        assert_refused(own, path, f"effective sample size .* is {n}")
 
 
 def saved_groups(path):
@@ -213,7 +213,7 @@ def lone_row(model, correlations):
 
 
 @pytest.mark.parametrize(("missing", "shrinkage"), [("drop", 0), ("em", 0), ("drop", 0.1)])
-def test_a_model_with_a_lone_column_saves_without_its_row(pair, path, missing, shrinkage):
+def test_a_model_with_a_near_constant_column_saves_without_its_row(pair, path, missing, shrinkage):
     X = with_column(pair, 1 + ONE)
     holey = [np.where(np.arange(N * 5).reshape(N, 5) % 97 == 9, np.nan, view) for view in X]
     model = GCCA(2, missing=missing, shrinkage=shrinkage).fit(holey if missing == "em" else X)
@@ -304,7 +304,7 @@ def test_models_of_sparse_counts_save(estimator, rng, path, shape, missing):
     assert_same_scores(load(path).transform(X), model.transform(X), atol=0)
 
 
-def test_a_lone_column_costs_the_imputer_little(pair):
+def test_a_near_constant_column_costs_the_imputer_little(pair):
     holey = np.where(np.arange(4) == 1, np.nan, pair[0])
     errors = []
     for column in (ONE, 0 * ONE):

@@ -127,7 +127,7 @@ def test_wide_rows_agree_too(route, rng, tmp_path):
     assert_same_fit(model, GCCA(2).fit(views, **extras), 1e-8)
 
 
-def test_holes_are_dropped_or_named_on_every_route(route, drifting, tmp_path):
+def test_missing_values_are_dropped_or_named_on_every_route(route, drifting, tmp_path):
     for view in drifting:
         view[[5, 7000]] = np.nan
     route(model := GCCA(2), drifting, {}, CUTS, tmp_path)

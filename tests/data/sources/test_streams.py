@@ -56,8 +56,8 @@ def test_a_bad_batch_changes_nothing(tall, size):
     for batch, extras, message in [
         (spoilt, {}, "column 1 of view 2 holds infinity"),
         (huge, {}, "column 3 of view 1 holds numbers too large"),
-        (good[:2], {}, "cannot be pooled"),
-        (good[::-1], {}, "cannot be pooled"),
+        (good[:2], {}, "cannot be merged"),
+        (good[::-1], {}, "cannot be merged"),
         ([*good[:2], None], {}, "view 2 is absent"),
         (good, {"sample_weight": -1}, "sample_weight is -1"),
         (good, {"confounds": np.arange(size)}, "Only some of the rows came with confounds"),
@@ -86,7 +86,7 @@ def test_named_columns_and_views_are_matched_or_refused(frames):
     rest = {
         name: frames[name].iloc[200:, ::-1].rename(columns=str.upper) for name in [*frames][::-1]
     }
-    with pytest.raises(ValueError, match="cannot be pooled"):
+    with pytest.raises(ValueError, match="cannot be merged"):
         model.partial_fit(rest | {"gene": rest["gene"].assign(more=1.0)})
     with pytest.raises(ValueError, match="no column 'gene0'"):
         model.partial_fit(rest | {"gene": rest["gene"].rename(columns={"GENE0": "x"})})

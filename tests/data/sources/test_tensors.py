@@ -57,7 +57,7 @@ def test_only_moments_go_to_the_host(tall, device, monkeypatch):
 
 
 @pytest.mark.parametrize("output", ["views", "consensus"])
-def test_one_table_with_weights_confounds_and_holes(rng, tall, device, output):
+def test_one_table_with_weights_confounds_and_missing_values(rng, tall, device, output):
     table, sites, weights = np.hstack(tall), sorted_sites(rng, N), rng.poisson(2.0, N)
     table[[3, 15_000], [0, 7]] = np.nan
     options = {"views": {"a": [2, 0, 1], "b": slice(4, 9)}, "missing": "drop", "output": output}
