@@ -12,12 +12,13 @@ from subcca._base.linalg import largest_angles, spans
 from subcca._base.text import percent, table
 from subcca._base.thin import polar
 from subcca._data.resampling import Resampler
-from subcca._inference.bootstrap import Influence, Linearization, LinearizedBootstrap, freedom
-from subcca._spectral.derivatives import times
+from subcca._inference.bootstrap import Influence, LinearizedBootstrap, satterthwaite_df
+from subcca._inference.linearization import Linearization
+from subcca._spectral.derivatives import lmul
 
 NOTHING_FOUND = "the fit found no shared dimension here"
 _TIED = "the last component is too close to the next one, or to noise"
-_RIVAL = "a different solution fits almost as well"
+_LOCAL_OPTIMUM = "a different solution fits almost as well"
 _ORTHOGONAL = "the error could reach a right angle"
 
 
@@ -101,37 +102,38 @@ def resampled_bounds(
     gaussian: bool,
     draws: Draws,
 ) -> list[Bound]:
-    """Draw truths around the unshrunk fit on these rows, and measure the fitted subspaces to each.
+    """Return each view's bound: a quantile of its angles to draws of the true subspace.
 
-    So shrinkage bias counts in full, and the rows need not be the fitted ones.
+    The draws are centred on the unshrunk fit of these rows. So shrinkage bias counts in full, and
+    the rows need not be the fitted ones.
     """
-    fit = LinearizedBootstrap(linearization, resampler, level, also=fitted, gaussian=gaussian)
-    bases, turns = fit.span_turns()
-    mixings, loose = fit.past_first_order(turns, fit.damping(turns))
+    fit = LinearizedBootstrap(linearization, resampler, level, vectors=fitted, gaussian=gaussian)
+    bases, errors = fit.subspace_errors()
+    inflations, unidentified = fit.inflate_near_ties(errors, fit.damping(errors))
     bounds = []
-    for i, (own, basis) in enumerate(zip(fitted, bases)):
+    for i, (W, basis) in enumerate(zip(fitted, bases)):
         draws.bar.update()
-        rival = max([basis, *(r[i] for r in fit.alternatives)], key=partial(_distance, basis))
+        other = max([basis, *(r[i] for r in fit.alternatives)], key=partial(_distance, basis))
         if not basis.size:
             bounds.append(Bound.none(NOTHING_FOUND, draws.count))
-        elif np.linalg.matrix_rank(own) == len(own):
+        elif np.linalg.matrix_rank(W) == len(W):
             bounds.append(Bound.whole(draws.count))
         elif fit.outlier:
             bounds.append(Bound.none(fit.outlier, draws.count))
-        elif loose[i] or fit.is_tied[i].any():
+        elif unidentified[i] or fit.is_tied[i].any():
             bounds.append(Bound.none(_TIED, draws.count))
-        elif _distance(basis, rival) > 0.5:
-            bounds.append(Bound.none(_RIVAL, draws.count))
+        elif _distance(basis, other) > 0.5:
+            bounds.append(Bound.none(_LOCAL_OPTIMUM, draws.count))
         else:
-            angles = _Angles(own, basis, rival, mixings[i] @ turns[i], fit.influence, i)
+            angles = _Angles(W, basis, other, inflations[i] @ errors[i], fit.influence, i)
             sampled = draws.draw(angles.draw, resampler.new_seed(), 3 * basis.size)
             angle = float(np.quantile(sampled, level, method="weibull"))
-            offset = float(largest_angles(angles.own, basis))
+            offset = float(largest_angles(angles.W, basis))
             bounds.append(Bound(angle, _ORTHOGONAL * (angle >= 90), sampled, offset))
     if fit.variant is None:
         return bounds
-    others = resampled_bounds(fit.variant, fitted, resampler, level, gaussian, draws)
-    return [max(pair, key=lambda bound: bound.angle) for pair in zip(bounds, others)]
+    smaller = resampled_bounds(fit.variant, fitted, resampler, level, gaussian, draws)
+    return [max(pair, key=lambda bound: bound.angle) for pair in zip(bounds, smaller)]
 
 
 def _distance(basis: Array, other: Array) -> float:
@@ -140,45 +142,48 @@ def _distance(basis: Array, other: Array) -> float:
 
 
 class _Angles:
-    """Draws the angle from one view's fitted subspace to a truth near the reference or a rival."""
+    """Draws the angle from a view's fitted subspace to ``span(U - τ sqrt(df / χ²) Σ ξ_g E_g)``.
+
+    ``U`` is the unshrunk ``basis``, or the ``other`` local optimum if that gives a larger angle.
+    """
 
     def __init__(
         self,
         fitted: Array,
         basis: Array,
-        rival: Array,
-        pulls: Array,
+        other: Array,
+        E: Array,
         influence: Influence,
         view: int,
     ) -> None:
-        stretch, along = influence.stretch[view], basis @ (basis.T @ fitted)
-        self.own = np.linalg.qr(along + stretch * (fitted - along))[0]
-        self.pulls, self.centres = stretch * pulls, [basis]
-        if rival is not basis:
-            rival = np.linalg.qr(rival)[0]
-            self.centres.append(rival @ polar(rival.T @ basis))
-        self.dof, self.plane = freedom(np.sum(pulls**2, axis=1)), None
+        tau, along = influence.tau[view], basis @ (basis.T @ fitted)
+        self.W = np.linalg.qr(along + tau * (fitted - along))[0]
+        self.E, self.centres = tau * E, [basis]
+        if other is not basis:
+            other = np.linalg.qr(other)[0]
+            self.centres.append(other @ polar(other.T @ basis))
+        self.df, self.plane = satterthwaite_df(np.sum(E**2, axis=1)), None
         if np.linalg.norm(fitted - along) > 1e-5:
             # Two subspaces that lie apart make an angle that depends on the covariance too.
             self.plane = np.linalg.qr(np.hstack([basis, fitted]))[0]
             metric = influence(view, self.plane)[spans(influence.moments.ranks)[view]]
-            self.metric = times(self.plane.T, metric).swapaxes(0, 1).copy()
-            self.dof = min(self.dof, freedom(np.sum(self.metric**2, axis=(1, 2))))
+            self.metric = lmul(self.plane.T, metric).swapaxes(0, 1).copy()
+            self.df = min(self.df, satterthwaite_df(np.sum(self.metric**2, axis=(1, 2))))
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        multipliers = rng.standard_normal((count, len(self.pulls)))
-        multipliers *= np.sqrt(self.dof / rng.chisquare(self.dof, (count, 1)))
+        multipliers = rng.standard_normal((count, len(self.E)))
+        multipliers *= np.sqrt(self.df / rng.chisquare(self.df, (count, 1)))
         if self.plane is None:
             return self._angles(multipliers)
-        # Shrinkage can amplify the reference's own error, so that may point either way.
+        # Shrinkage can amplify the unshrunk fit's error, so that may point either way.
         return np.maximum(self._angles(multipliers), self._angles(-multipliers))
 
     def _angles(self, multipliers: Array) -> Array:
-        errors = (multipliers @ self.pulls).reshape(len(multipliers), len(self.own), -1)
-        own, truths = self.own, np.array([centre - errors for centre in self.centres])
+        errors = (multipliers @ self.E).reshape(len(multipliers), len(self.W), -1)
+        W, truths = self.W, np.array([centre - errors for centre in self.centres])
         if self.plane is not None:
             values, axes = np.linalg.eigh(np.tensordot(multipliers, self.metric, 1))
-            bends = self.plane @ (axes * np.expm1(values[:, None].clip(-8, 8) / -2)) @ axes.mT
-            own, truths = (x + bends @ (self.plane.T @ x) for x in (own, truths))
-            own = np.linalg.qr(own)[0]
-        return largest_angles(own, truths).max(axis=0)
+            corrections = self.plane @ (axes * np.expm1(values[:, None].clip(-8, 8) / -2)) @ axes.mT
+            W, truths = (x + corrections @ (self.plane.T @ x) for x in (W, truths))
+            W = np.linalg.qr(W)[0]
+        return largest_angles(W, truths).max(axis=0)

@@ -18,7 +18,7 @@ from subcca._input.split import Split
 from subcca._spectral.whitening import unshrunk_blocks
 
 # With fewer rows than this beyond p + q, no approximation of a trace or of Roy's root will do.
-_FEW_SPARE_ROWS = 30
+_FEW_DF = 30
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,98 +84,98 @@ def classical_test(
     if 0 in ranks:
         raise ValueError(f"{moments.layout.view(ranks.index(0))} is constant. Pass another view.")
     if n < sum(ranks) + 2:
-        left = "" if n == moments.n else f", worth {n:.4g} after their weights and confounds"
+        left = "" if n == moments.n else f", or an effective sample size of {n:.4g}"
         raise ValueError(
             f"Views of ranks {ranks} need at least {sum(ranks) + 2} rows for this test, and have "
             f"{moments.n}{left}. Use permutation_test on a model with shrinkage."
         )
     correlations = np.linalg.svdvals(unshrunk_blocks(moments)[0, 1]).clip(0, 1)
     step = np.arange(len(correlations))
-    p, q, spare = max(ranks) - step, min(ranks) - step, n - 1 - sum(ranks)
-    values, f, df1, df2 = _STATISTICS[name](correlations**2, spare, p, q)
+    p, q, df = max(ranks) - step, min(ranks) - step, n - 1 - sum(ranks)
+    values, f, df1, df2 = _STATISTICS[name](correlations**2, df, p, q)
     pvalues = special.fdtrc(df1, df2, f)
     if name == "roy":  # the bound is exact where one column is left
         pvalues = np.where(q > 1, noise_pvalue(n - step, p, q, correlations), pvalues)
-    exact = _too_few_rows(name, spare + step, p, q)
+    exact = _too_few_rows(name, df + step, p, q)
     if exact.any():
-        pvalues[exact] = _exact_pvalues(name, correlations, values, pvalues[exact], spare, p[0])
+        pvalues[exact] = _exact_pvalues(name, correlations, values, pvalues[exact], df, p[0])
     return ClassicalTest(
         name, correlations, values, f, df1.astype(float), df2.astype(float), pvalues, exact
     )
 
 
-def _too_few_rows(name: str, spare: Array, p: Array, q: Array) -> Array:
+def _too_few_rows(name: str, df: Array, p: Array, q: Array) -> Array:
     """Mark the steps, always the first few, at which the approximation misses its level."""
-    # The relative error of Rao's F is of the order of (p q)^(5/2) / spare^4.
-    crowded = spare < 2 * (p * q) ** (5 / 8)
+    # The relative error of Rao's F is of the order of (p q)^(5/2) / df^4.
+    inaccurate = df < 2 * (p * q) ** (5 / 8)
     if name == "wilks":
-        return crowded & (q > 2)
-    return ((spare < _FEW_SPARE_ROWS) | (crowded & (name == "pillai"))) & (q > 1)
+        return inaccurate & (q > 2)
+    return ((df < _FEW_DF) | (inaccurate & (name == "pillai"))) & (q > 1)
 
 
 def _exact_pvalues(
-    name: str, correlations: Array, values: Array, approximate: Array, spare: float, p: int
+    name: str, correlations: Array, values: Array, approximate: Array, df: float, p: int
 ) -> Array:
     """Those of the first steps, in place of the approximate ones."""
     q, steps = len(correlations), len(approximate)
     if name == "wilks":
         logs = _log_wilks(correlations**2)  # as Lambda itself can underflow
-        return np.array([wilks_pvalue(-logs[j], spare + j, p - j, q - j) for j in range(steps)])
+        return np.array([wilks_pvalue(-logs[j], df + j, p - j, q - j) for j in range(steps)])
     step = np.arange(steps)
-    found = approximate.copy()
-    if name == "pillai":  # given a few spare rows, two moments do as well as draws
-        found = pillai_pvalue(values[:steps], spare + step, p - step, q - step)
-    if few := np.count_nonzero(spare + step < _FEW_SPARE_ROWS):
-        drawn = drawn_pvalues(name, values[:few], spare, p, q)
+    pvalues = approximate.copy()
+    if name == "pillai":  # with enough df, two moments do as well as draws
+        pvalues = pillai_pvalue(values[:steps], df + step, p - step, q - step)
+    if few := np.count_nonzero(df + step < _FEW_DF):
+        drawn = drawn_pvalues(name, values[:few], df, p, q)
         # Past the last draw an approximation takes over, unless its tail is far too light.
         past = (drawn == 1 / (DRAWS + 1)) & (name != "hotelling-lawley")
-        found[:few] = np.where(past, np.minimum(drawn, approximate[:few]), drawn)
-    return found
+        pvalues[:few] = np.where(past, np.minimum(drawn, approximate[:few]), drawn)
+    return pvalues
 
 
-# Each takes the squared correlations, n - 1 - p1 - p2, and the widths p >= q left at each step.
+# Each takes the squared correlations, df = n - 1 - p1 - p2, and the widths p >= q at each step.
 Approximation = tuple[Array, Array, Array, Array]
 
 
-def _wilks(squares: Array, spare: float, p: Array, q: Array) -> Approximation:
-    """Rao's F. Each step also spends a row, so its multiplier stays that of the first."""
+def _wilks(squares: Array, df: float, p: Array, q: Array) -> Approximation:
+    """Rao's F. Each step also takes a row, so its multiplier stays that of the first."""
     logs, df1 = _log_wilks(squares), p * q
     t = np.where(q > 1, np.sqrt(np.abs(df1**2 - 4) / np.maximum(p**2 + q**2 - 5, 1)), 1)
-    df2 = (spare + (p[0] + q[0] - 1) / 2) * t - df1 / 2 + 1
+    df2 = (df + (p[0] + q[0] - 1) / 2) * t - df1 / 2 + 1
     return np.exp(logs), np.expm1(-logs / t) * df2 / df1, df1, df2
 
 
 def _log_wilks(squares: Array) -> Array:
     with np.errstate(divide="ignore"):
-        return _tails(np.log1p(-squares))
+        return _tail_sums(np.log1p(-squares))
 
 
-def _pillai(squares: Array, spare: float, p: Array, q: Array) -> Approximation:
-    trace, df1, df2 = _tails(squares), p * q, q * (_error(spare, q))
+def _pillai(squares: Array, df: float, p: Array, q: Array) -> Approximation:
+    trace, df1, df2 = _tail_sums(squares), p * q, q * _error_df(df, q)
     return trace, quotient(trace, q - trace) * df2 / df1, df1, df2
 
 
-def _hotelling_lawley(squares: Array, spare: float, p: Array, q: Array) -> Approximation:
+def _hotelling_lawley(squares: Array, df: float, p: Array, q: Array) -> Approximation:
     """McKeon's (1974) F, which matches two moments; or Pillai's, where those do not exist."""
-    trace, df1, error = _tails(quotient(squares, 1 - squares)), p * q, _error(spare, q)
-    free = error - q - 1
-    ratio = quotient((p + free) * (q + free), (free + 1) * (free - 2))
-    df2 = np.where(free > 2, 4 + (df1 + 2) / (ratio - 1), q * free + 2)
-    scale = np.where(free > 2, quotient(df2 - 2, free), q)
+    trace, df1, error_df = _tail_sums(quotient(squares, 1 - squares)), p * q, _error_df(df, q)
+    nu = error_df - q - 1
+    ratio = quotient((p + nu) * (q + nu), (nu + 1) * (nu - 2))
+    df2 = np.where(nu > 2, 4 + (df1 + 2) / (ratio - 1), q * nu + 2)
+    scale = np.where(nu > 2, quotient(df2 - 2, nu), q)
     return trace, trace * df2 / (scale * df1), df1, df2
 
 
-def _roy(squares: Array, spare: float, p: Array, q: Array) -> Approximation:
-    df2 = _error(spare, q)
+def _roy(squares: Array, df: float, p: Array, q: Array) -> Approximation:
+    df2 = _error_df(df, q)
     return squares, quotient(squares, 1 - squares) * df2 / p, p, df2
 
 
-def _error(spare: float, q: Array) -> Array:
+def _error_df(df: float, q: Array) -> Array:
     """The residual degrees of freedom, ``n - 1 - p1``, at each step."""
-    return np.full(len(q), spare + q[0])
+    return np.full(len(q), df + q[0])
 
 
-def _tails(terms: Array) -> Array:
+def _tail_sums(terms: Array) -> Array:
     return np.cumsum(terms[::-1])[::-1]
 
 

@@ -16,26 +16,20 @@ from subcca._base.linalg import reciprocal
 from subcca._base.text import percent, table
 from subcca._data.prepare import Data
 from subcca._data.resampling import Resampler
-from subcca._inference.bootstrap import (
-    Estimand,
-    Linearization,
-    LinearizedBootstrap,
-    freedom,
-    two_sided,
-    why_unidentified,
-)
-from subcca._inference.columns import Columns, Estimate
+from subcca._inference.bootstrap import LinearizedBootstrap, satterthwaite_df, two_sided
+from subcca._inference.component_errors import ComponentErrors, Estimate
+from subcca._inference.linearization import Estimand, Linearization, why_unidentified
 from subcca._inference.ranks import pairwise_ranks
 from subcca._moments.moments import Moments
 from subcca._spectral.components import Components, score_covariances
 from subcca._spectral.whitening import unshrunk_blocks, whiten
 
 # The corrections for bias are themselves estimates, and may be off by this share.
-_BIAS_DOUBT = 0.15
+_BIAS_MARGIN = 0.15
 # Tied components push their correlations apart, by more than the correction can see.
 _TIED_WIDENING = 1.5
 # Room for the error of the weights' own limit, which follows from the covariance.
-_WEIGHT_ROOM = 1.5
+_WEIGHT_MARGIN = 1.5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,12 +59,12 @@ class Intervals:
     identified: list[Array]
     reasons: tuple[str, ...]
     level: float
-    _fit: Array  # what tells the fit that these belong to from any other
+    _fit: Array  # a signature of the fit that these belong to
 
     def __repr__(self) -> str:
         rows = []
         for a, (centre, ends) in enumerate(zip(self.corrected, self.correlations)):
-            clear = [(own[:, a].prod(axis=1) > 0).sum() for own in self.loadings]
+            clear = [(limits[:, a].prod(axis=1) > 0).sum() for limits in self.loadings]
             total = sum(map(len, self.loadings))
             rows.append((a + 1, *(f"{x:.3f}" for x in (centre, *ends)), f"{sum(clear)} of {total}"))
         return table(
@@ -84,9 +78,9 @@ class Intervals:
 def intervals(
     estimand: Estimand, fitted: list[Array], data: Data, level: float, draws: Draws
 ) -> Intervals:
-    """Around the solution without shrinkage, with the signs of the ``fitted`` directions."""
+    """Return intervals around the unshrunk solution, with the signs of the ``fitted`` one."""
     if (reason := why_unidentified(estimand, data)) or not any(W.size for W in fitted):
-        return _unknown(data.moments, fitted, reason, level)
+        return _unidentified(data.moments, fitted, reason, level)
     linearization = estimand.linearize(data.moments)
     return _intervals(linearization, estimand.is_significant, fitted, data.resampler, level, draws)
 
@@ -99,44 +93,38 @@ def _intervals(
     level: float,
     draws: Draws,
 ) -> Intervals:
-    fit, factors = (
-        LinearizedBootstrap(linearization, resampler, level, columns=True),
-        resampler.moments.factors,
-    )
+    fit = LinearizedBootstrap(linearization, resampler, level, per_component=True)
     if fit.outlier:
-        return _unknown(resampler.moments, fitted, fit.outlier, level)
-    columns = Columns(fit, fitted, significant)
-    # Sparse columns that happen never to meet have almost no pull, yet are as uncertain as any.
-    gaussian = LinearizedBootstrap(linearization, resampler, level, columns=True, gaussian=True)
-    floors = Columns(gaussian, fitted, significant)
+        return _unidentified(resampler.moments, fitted, fit.outlier, level)
+    errors = ComponentErrors(fit, fitted, significant)
+    # Sparse columns that are never nonzero together have little influence, but are as uncertain.
+    gaussian = LinearizedBootstrap(
+        linearization, resampler, level, per_component=True, gaussian=True
+    )
+    floors = ComponentErrors(gaussian, fitted, significant)
     variances = fit.influence.on_variances()
-    bootstrap = _Bootstrap(variances[0].shape[1], level, draws, resampler.rng)
-    draws.bar.total = len(factors)
+    bootstrap = _BootstrapT(variances[0].shape[1], level, draws, resampler.rng)
+    draws.bar.total = len(fitted)
     loadings, weights = [], []
-    for i, own in enumerate(factors):
-        factor = replace(own, scale=np.sign(own.scale))  # the squares of some units would overflow
-        estimates = columns.loadings_and_weights(i, factor, variances[i])
+    for i, raw in enumerate(resampler.moments.factors):
+        factor = replace(raw, scale=np.sign(raw.scale))  # the squares of some scales would overflow
+        estimates = errors.loadings_and_weights(i, factor, variances[i])
         loading, weight = map(bootstrap.limits, estimates, floors.least_variances(i, factor))
         # These are the most that any score of unit variance can have.
-        heaviest = _WEIGHT_ROOM * np.linalg.norm(factor.weights(), axis=1)
-        for limits, most in ((loading, factor.scale), (weight, heaviest)):
-            limits[:, ~columns.identified[i]] = np.outer(most, [-1, 1])[:, None]
+        largest = _WEIGHT_MARGIN * np.linalg.norm(factor.weights(), axis=1)
+        for limits, most in ((loading, factor.scale), (weight, largest)):
+            limits[:, ~errors.identified[i]] = np.outer(most, [-1, 1])[:, None]
         loadings.append(loading.clip(-1, 1))
-        weights.append(weight * reciprocal(own.scale)[:, None, None])
+        weights.append(weight * reciprocal(raw.scale)[:, None, None])
         draws.bar.update()
-    correlations = _correlation_limits(columns, bootstrap, resampler)
-    found = Intervals(
-        *correlations,
-        loadings,
-        weights,
-        columns.identified,
-        columns.reasons,
-        level,
-        _signature(resampler.moments, fitted),
+    correlations = _correlation_limits(errors, bootstrap, resampler)
+    signature = _signature(resampler.moments, fitted)
+    result = Intervals(
+        *correlations, loadings, weights, errors.identified, errors.reasons, level, signature
     )
     if fit.variant is None:
-        return found
-    return _either(found, _intervals(fit.variant, significant, fitted, resampler, level, draws))
+        return result
+    return _hull(result, _intervals(fit.variant, significant, fitted, resampler, level, draws))
 
 
 def _signature(moments: Moments, fitted: list[Array]) -> Array:
@@ -148,67 +136,67 @@ def _joined(loadings: list[Array], pair_correlations: Array, n: int) -> Array:
     return np.concatenate([*loadings, pair_correlations, n], axis=None)
 
 
-class _Bootstrap:
-    """The bootstrap-t of a sum of pulls, which follows their skewness and their tails."""
+class _BootstrapT:
+    """The bootstrap-t of a sum of influence values, which follows their skewness and tails."""
 
-    def __init__(self, units: int, level: float, draws: Draws, rng: np.random.Generator):
+    def __init__(self, n_folds: int, level: float, draws: Draws, rng: np.random.Generator):
         self.level, self.draws = level, draws
-        self.counts = rng.multinomial(units, np.full(units, 1 / units), draws.count) * 1.0
+        self.counts = rng.multinomial(n_folds, np.full(n_folds, 1 / n_folds), draws.count) * 1.0
 
     def limits(
         self, estimate: Estimate, least: Array | float = 0.0, widening: Array | float = 1.0
     ) -> Array:
-        values, pulls, bias, bias_variance = estimate
-        rows = pulls.reshape(-1, pulls.shape[-1])
+        values, influence, bias, bias_variance = estimate
+        rows = influence.reshape(-1, influence.shape[-1])
         quantiles = self.draws.share(self._quantiles, rows).reshape(*bias.shape, 2)
-        errors = widening * np.sqrt(np.sum(pulls**2, axis=-1) + bias_variance.clip(0))
-        student = special.stdtrit(freedom(pulls**2), (1 + self.level) / 2)
-        reach = np.maximum(quantiles * [1, -1], student[..., None]) * errors[..., None]
-        reach = np.maximum(reach, np.asarray(two_sided(self.level) * np.sqrt(least))[..., None])
-        reach += _BIAS_DOUBT * np.abs(bias)[..., None]
+        se = widening * np.sqrt(np.sum(influence**2, axis=-1) + bias_variance.clip(0))
+        student = special.stdtrit(satterthwaite_df(influence**2), (1 + self.level) / 2)
+        margin = np.maximum(quantiles * [1, -1], student[..., None]) * se[..., None]
+        margin = np.maximum(margin, np.asarray(two_sided(self.level) * np.sqrt(least))[..., None])
+        margin += _BIAS_MARGIN * np.abs(bias)[..., None]
         ends = np.stack([values.min(axis=0), values.max(axis=0)], axis=-1)
-        return ends - bias[..., None] + reach * [-1, 1]
+        return ends - bias[..., None] + margin * [-1, 1]
 
-    def _quantiles(self, pulls: Array) -> Array:
-        """The upper and the lower one of each row's studentized sum."""
-        pulls = pulls - pulls.mean(axis=1, keepdims=True)
-        sums = pulls @ self.counts.T
-        variances = pulls**2 @ self.counts.T - sums**2 / pulls.shape[1]
+    def _quantiles(self, influence: Array) -> Array:
+        """Return the upper and the lower quantile of each row's studentized sum."""
+        influence = influence - influence.mean(axis=1, keepdims=True)
+        sums = influence @ self.counts.T
+        variances = influence**2 @ self.counts.T - sums**2 / influence.shape[1]
         shares = [(1 + self.level) / 2, (1 - self.level) / 2]
         return np.quantile(sums / np.sqrt(variances.clip(1e-300)), shares, axis=1).T
 
 
 def _correlation_limits(
-    columns: Columns, bootstrap: _Bootstrap, resampler: Resampler
+    errors: ComponentErrors, bootstrap: _BootstrapT, resampler: Resampler
 ) -> tuple[Array, Array]:
-    """The limits, and the corrected estimates."""
-    estimate, m, blocks = columns.correlations(), len(columns.units), columns.fit.blocks
-    firm = np.logical_and.reduce([flags[: columns.k] for flags in columns.identified])
-    limits = bootstrap.limits(estimate, widening=np.where(firm, 1, _TIED_WIDENING))
+    """Return the limits of the correlations, and their bias-corrected estimates."""
+    estimate, m, blocks = errors.correlations(), len(errors.W), errors.fit.blocks
+    all_identified = np.logical_and.reduce([flags[: errors.k] for flags in errors.identified])
+    limits = bootstrap.limits(estimate, widening=np.where(all_identified, 1, _TIED_WIDENING))
     corrected = estimate.values[0] - estimate.bias
-    # A correlation's error shrinks towards 1, so the limits are laid off on Fisher's scale.
+    # A correlation's error shrinks towards 1, so the limits are set on Fisher's scale.
     centres = corrected.clip(1e-9 - 1, 1 - 1e-9)[:, None]
     limits = np.tanh(np.arctanh(centres) + (limits - centres) / (1 - centres**2))
     limits[:, 1] = np.maximum(limits[:, 1], corrected)
-    if not firm.all():
+    if not all_identified.all():
         # A pair's correlation that noise could give may be 0, whatever its estimated bias.
         level = (1 - bootstrap.level) / 2
         ranks = pairwise_ranks(whiten(resampler.moments, [0.0] * m), resampler, level, 0)
-        values, noise = score_covariances(blocks, columns.units), []
+        values, noise = score_covariances(blocks, errors.W), []
         for i, j in combinations(range(m), 2):
             ceiling = np.linalg.svdvals(blocks[i, j])[ranks[i, j] :].max(initial=0) + 1e-9
-            noise.append(values[i, j] * (np.abs(values[i, j]) <= ceiling) * ~firm)
+            noise.append(values[i, j] * (np.abs(values[i, j]) <= ceiling) * ~all_identified)
         lowest = estimate.values[0] - np.mean(np.maximum(noise, 0), axis=0)
         highest = estimate.values[0] - np.mean(np.minimum(noise, 0), axis=0)
-        noisy, reach = np.any(noise, axis=0), np.diff(limits)[:, 0] / 2
-        limits[noisy, 0] = np.minimum(limits[:, 0], lowest - reach)[noisy]
+        noisy, margin = np.any(noise, axis=0), np.diff(limits)[:, 0] / 2
+        limits[noisy, 0] = np.minimum(limits[:, 0], lowest - margin)[noisy]
         limits[noisy, 1] = np.maximum(limits[:, 1], highest)[noisy]
         corrected[np.all(noise, axis=0)] = np.nan
     limits = limits.clip(0 if m == 2 else -1, 1)
     return limits, corrected.clip(*limits.T)
 
 
-def _unknown(moments: Moments, fitted: list[Array], reason: str, level: float) -> Intervals:
+def _unidentified(moments: Moments, fitted: list[Array], reason: str, level: float) -> Intervals:
     factors, ranks = moments.factors, [W.shape[1] for W in fitted]
 
     def anything(shape: tuple[int, ...], size: float) -> Array:
@@ -227,19 +215,17 @@ def _unknown(moments: Moments, fitted: list[Array], reason: str, level: float) -
     )
 
 
-def _either(first: Intervals, second: Intervals) -> Intervals:
+def _hull(first: Intervals, second: Intervals) -> Intervals:
     def hull(a: Array, b: Array) -> Array:
         return np.stack([np.minimum(a, b)[..., 0], np.maximum(a, b)[..., 1]], axis=-1)
 
-    return Intervals(
-        hull(first.correlations, second.correlations),
-        first.corrected,
-        list(map(hull, first.loadings, second.loadings)),
-        list(map(hull, first.weights, second.weights)),
-        list(map(np.logical_and, first.identified, second.identified)),
-        tuple(a or b for a, b in zip(first.reasons, second.reasons)),
-        first.level,
-        first._fit,
+    return replace(
+        first,
+        correlations=hull(first.correlations, second.correlations),
+        loadings=list(map(hull, first.loadings, second.loadings)),
+        weights=list(map(hull, first.weights, second.weights)),
+        identified=list(map(np.logical_and, first.identified, second.identified)),
+        reasons=tuple(a or b for a, b in zip(first.reasons, second.reasons)),
     )
 
 

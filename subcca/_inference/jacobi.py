@@ -1,6 +1,6 @@
 """The exact law of the canonical correlations of independent Gaussian views (Jacobi's ensemble).
 
-The views have widths ``p >= q``, and ``spare = n - 1 - p - q`` need not be whole.
+The views have widths ``p >= q``, and ``df = n - 1 - p - q`` need not be whole.
 """
 
 import numpy as np
@@ -14,15 +14,15 @@ _PILLAI, _HOTELLING_LAWLEY, _ROY = range(3)
 _CODES = {"pillai": _PILLAI, "hotelling-lawley": _HOTELLING_LAWLEY, "roy": _ROY}
 
 
-def wilks_pvalue(minus_log: float, spare: float, p: int, q: int) -> float:
+def wilks_pvalue(minus_log: float, df: float, p: int, q: int) -> float:
     """The chance that ``-log(Lambda)`` is at least this large.
 
-    Lambda is a product of ``q`` independent ``Beta((spare + k) / 2, p / 2)``. Its cumulants give
+    Lambda is a product of ``q`` independent ``Beta((df + k) / 2, p / 2)``. Its cumulants give
     the tail at the saddlepoint, by Barndorff-Nielsen's ``r*``.
     """
     if not 1e-8 < minus_log < np.inf:
         return float(minus_log < 1)
-    a, b = (spare + np.arange(1, q + 1)) / 2, p / 2
+    a, b = (df + np.arange(1, q + 1)) / 2, p / 2
 
     def derivative(order: int, t: float) -> float:
         terms = special.polygamma(order - 1, [a - t, a - t + b])
@@ -38,17 +38,17 @@ def wilks_pvalue(minus_log: float, spare: float, p: int, q: int) -> float:
     return float(special.ndtr(-w - np.log(u / w) / w))
 
 
-def pillai_pvalue(trace: Array, spare: Array, p: Array, q: Array) -> Array:
+def pillai_pvalue(trace: Array, df: Array, p: Array, q: Array) -> Array:
     """From the beta law on ``(0, q)`` that has the trace's exact mean and variance."""
-    free = spare + p + q
-    size = q * (free - 1) * (free + 2) / (2 * (free - q)) - 1
-    return special.betaincc(size * p / free, size * (1 - p / free), np.minimum(trace / q, 1))
+    total = df + p + q
+    size = q * (total - 1) * (total + 2) / (2 * (total - q)) - 1
+    return special.betaincc(size * p / total, size * (1 - p / total), np.minimum(trace / q, 1))
 
 
-def drawn_pvalues(name: str, observed: Array, spare: float, p: int, q: int) -> Array:
+def drawn_pvalues(name: str, observed: Array, df: float, p: int, q: int) -> Array:
     """From fixed draws. Entry j is for ``p - j`` and ``q - j`` columns on ``n - j`` rows."""
     k = np.arange(1, q + 1)
-    shapes = np.array([p - q + k, spare + k, k, p - q + spare + 1 + k]) / 2
+    shapes = np.array([p - q + k, df + k, k, p - q + df + 1 + k]) / 2
     rng, counts = np.random.default_rng(0), np.zeros(len(observed))
     for size in batch_sizes(DRAWS, shapes.size):
         _count(_CODES[name], rng.standard_gamma(shapes, (size, 4, q)), observed, counts)

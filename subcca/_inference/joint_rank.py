@@ -19,12 +19,12 @@ _FOLDS = 5
 def intersections(
     whitening: Whitening, resampler: Resampler, pair_ranks: Array
 ) -> list["Intersection"]:
-    """Each view's pairwise subspaces, at these ranks."""
+    """Return each view's pairwise subspaces, at these ranks."""
     bases, m = pairwise_bases(whitening.blocks, pair_ranks), len(pair_ranks)
-    strengths = cross_validated_correlations(whitening, resampler, bases)
+    t = cross_validated_correlations(whitening, resampler, bases)
     pairs = [[(i, j) for j in range(m) if j != i] for i in range(m)]
     n = resampler.independent_n
-    return [Intersection([bases[p] for p in own], [strengths[p] for p in own], n) for own in pairs]
+    return [Intersection([bases[p] for p in row], [t[p] for p in row], n) for row in pairs]
 
 
 class Intersection:
@@ -38,7 +38,7 @@ class Intersection:
         self.eigenvalues, self.vectors = averaged_projector(bases, np.ones(len(bases)))
 
     def of(self, subset: Sequence[int]) -> "Intersection":
-        """Of only some of the subspaces."""
+        """Return the intersection of only some of the subspaces."""
         bases = [self.bases[j] for j in subset]
         return Intersection(bases, [self._correlations[j] for j in subset], self.n)
 
@@ -85,16 +85,16 @@ class Intersection:
 def cross_validated_correlations(
     whitening: Whitening, resampler: Resampler, bases: Pairwise
 ) -> Pairwise:
-    """The correlation of each pairwise component: held out, where shrinkage hides overfitting."""
-    units = {(i, j): unit_scores(whitening, i, basis) for (i, j), basis in bases.items()}
+    """Return each pairwise component's correlation: held out, if the fit is shrunk and wide."""
+    W = {(i, j): unit_scores(whitening, i, basis) for (i, j), basis in bases.items()}
     R, moments = whitening.unshrunk, whitening.moments
     pairs = [(i, j) for i, j in bases if i < j]
     few = moments.effective_n >= 2 * _FOLDS and moments.samples_per_dimension < TALL_RATIO
     if any(whitening.shrinkage) and few and (split := resampler.kfold(_FOLDS)):
-        found = _cross_validated(whitening, resampler.rows, *split, units, pairs)
+        t = _cross_validated(whitening, resampler.rows, *split, W, pairs)
     else:
-        found = {(i, j): np.sum(units[i, j] * (R[i, j] @ units[j, i]), 0) for i, j in pairs}
-    return found | {(j, i): values for (i, j), values in found.items()}
+        t = {(i, j): np.sum(W[i, j] * (R[i, j] @ W[j, i]), 0) for i, j in pairs}
+    return t | {(j, i): values for (i, j), values in t.items()}
 
 
 def _cross_validated(
@@ -102,20 +102,20 @@ def _cross_validated(
     rows: Array,
     standardized: list[Array],
     folds: Array,
-    units: Pairwise,
+    W: Pairwise,
     pairs: list[tuple[int, int]],
 ) -> Pairwise:
     views = [rows[:, span] for span in whitening.unshrunk.spans]
-    scores = {pair: np.zeros((len(rows), unit.shape[1])) for pair, unit in units.items()}
+    scores = {pair: np.zeros((len(rows), w.shape[1])) for pair, w in W.items()}
     for fold in range(_FOLDS):
         train = folds != fold
         refitted = [_whitened_on(x, train, c) for x, c in zip(standardized, whitening.shrinkage)]
         for i, j in pairs:
-            if count := units[i, j].shape[1]:
+            if count := W[i, j].shape[1]:
                 left, _, right = top_singular(refitted[i][train].T @ refitted[j][train], count)
                 u, v = refitted[i] @ left, refitted[j] @ right
-                whole = views[i] @ units[i, j] + views[j] @ units[j, i]
-                # Close components swap and mix between folds: turn them back onto the whole fit's.
+                whole = views[i] @ W[i, j] + views[j] @ W[j, i]
+                # Close components swap and mix between folds: rotate them onto the whole fit's.
                 a, _, b = np.linalg.svd((u + v)[train].T @ whole[train])
                 scores[i, j][~train], scores[j, i][~train] = u[~train] @ a @ b, v[~train] @ a @ b
     norms = {pair: np.linalg.norm(values, axis=0) + 1e-150 for pair, values in scores.items()}
@@ -127,6 +127,5 @@ def _cross_validated(
 
 def _whitened_on(x: Array, train: Array, shrinkage: float) -> Array:
     centred = x - x[train].mean(axis=0)
-    return centred @ shrunk_whitener(
-        centred[train].T @ centred[train] / (train.sum() - 1), shrinkage
-    )
+    covariance = centred[train].T @ centred[train] / (train.sum() - 1)
+    return centred @ shrunk_whitener(covariance, shrinkage)

@@ -1,4 +1,4 @@
-"""What unrelated Gaussian views produce: Tracy and Widom's law, and its simulated kin."""
+"""The largest correlation of independent Gaussian views: by Tracy-Widom, or by simulation."""
 
 from dataclasses import dataclass, replace
 
@@ -30,21 +30,28 @@ def upper_quantile(level: float, skewness: float) -> float:
 def noise_threshold(n: ArrayLike, p: ArrayLike, q: ArrayLike, level: float) -> Array:
     """The first correlation that ``n`` uncorrelated Gaussian rows exceed with chance ``level``.
 
-    It is 1 where the widths leave no freedom.
+    It is 1 where the widths leave no degrees of freedom.
     """
-    centre, spread, roomy = _logit_law(n, p, q)
+    centre, spread, valid = _logit_law(n, p, q)
     quantile = _MEAN + _DEVIATION * upper_quantile(level, _SKEWNESS)
-    return np.where(roomy, np.sqrt(special.expit(centre + spread * quantile)), 1.0)
+    return np.where(valid, np.sqrt(special.expit(centre + spread * quantile)), 1.0)
 
 
 def noise_pvalue(n: ArrayLike, p: ArrayLike, q: ArrayLike, correlation: Array) -> Array:
     """The inverse of ``noise_threshold``: the chance that noise exceeds a correlation."""
-    centre, spread, roomy = _logit_law(n, p, q)
+    centre, spread, valid = _logit_law(n, p, q)
     standard = ((special.logit(correlation**2) - centre) / spread - _MEAN) / _DEVIATION
     shape = 4 / _SKEWNESS**2
-    return np.where(
-        roomy, special.gammaincc(shape, np.maximum(shape + standard * shape**0.5, 0)), 1
-    )
+    tail = special.gammaincc(shape, np.maximum(shape + standard * shape**0.5, 0))
+    return np.where(valid, tail, 1)
+
+
+def wishart_roots(df: float, size: int, count: int, rng: np.random.Generator) -> Array:
+    """Draw triangular ``T`` with ``T'T`` Wishart, by Bartlett's decomposition; of any rank."""
+    steps = np.arange(min(int(df), size))
+    roots = np.triu(rng.standard_normal((count, len(steps), size)))
+    roots[:, steps, steps] = np.sqrt(rng.chisquare(df - steps, (count, len(steps))))
+    return roots
 
 
 def _logit_law(n: ArrayLike, p: ArrayLike, q: ArrayLike) -> tuple[Array, Array, Array]:
@@ -53,20 +60,20 @@ def _logit_law(n: ArrayLike, p: ArrayLike, q: ArrayLike) -> tuple[Array, Array, 
     That logit is nearly Tracy-Widom (Johnstone 2008, Theorem 1), and that law is nearly a shifted
     gamma (Chiani 2014).
     """
-    freedom = np.asarray(n, dtype=float) - 2
-    roomy = freedom > np.add(p, q) - 1
-    freedom = np.where(roomy, freedom, np.add(p, q))
-    gamma = 2 * np.arcsin(np.sqrt((np.minimum(p, q) - 0.5) / freedom))
-    phi = 2 * np.arcsin(np.sqrt((np.maximum(p, q) - 0.5) / freedom))
+    df = np.asarray(n, dtype=float) - 2
+    valid = df > np.add(p, q) - 1
+    df = np.where(valid, df, np.add(p, q))
+    gamma = 2 * np.arcsin(np.sqrt((np.minimum(p, q) - 0.5) / df))
+    phi = 2 * np.arcsin(np.sqrt((np.maximum(p, q) - 0.5) / df))
     centre = 2 * np.log(np.tan((phi + gamma) / 2))
-    spread = np.cbrt(16 / freedom**2 / (np.sin(phi + gamma) ** 2 * np.sin(phi) * np.sin(gamma)))
-    return centre, spread, roomy
+    spread = np.cbrt(16 / df**2 / (np.sin(phi + gamma) ** 2 * np.sin(phi) * np.sin(gamma)))
+    return centre, spread, valid
 
 
 @saved_as("null_model", "n ranks maps rough")
 @dataclass(frozen=True)
 class NullModel:
-    """Views with the fitted ones' own covariances, turned at random against each other."""
+    """Independent Gaussian views that have the fitted views' covariances."""
 
     n: float
     ranks: list[int]
@@ -74,15 +81,15 @@ class NullModel:
     rough: bool = False  # whether the maps are to be used only as ``for_sharing`` gives them
 
     def for_sharing(self) -> "NullModel":
-        """The maps show the views' covariances, of which the ceiling needs only rough spectra."""
+        """Return a copy whose maps keep only their rounded spectra, to hide the covariances."""
         if not self.rough:
             return self
-        spectra = (np.linalg.svd(own, compute_uv=False).clip(1e-12) for own in self.maps)
-        maps = [np.diag(2 ** (np.rint(8 * np.log2(own)) / 8)) for own in spectra]
+        spectra = (np.linalg.svdvals(to_z).clip(1e-12) for to_z in self.maps)
+        maps = [np.diag(2 ** (np.rint(8 * np.log2(s)) / 8)) for s in spectra]
         return replace(self, maps=maps, rough=False)
 
     def ceiling(self, k: int) -> float:
-        """What the largest of k mean correlations stays below, with chance ``LEVEL``."""
+        """Return the ``LEVEL`` quantile of the largest of k mean correlations."""
         if self.rough:
             return self.for_sharing().ceiling(k)
         if len(self.ranks) == 2 and not self.maps:
@@ -91,24 +98,20 @@ class NullModel:
         rng = np.random.default_rng(0)
         k = min(max(k, 1), *self.ranks) if self.maps else 1  # shrinkage can reorder correlations
         draws = np.arctanh(np.minimum([self._draw(k, rng) for _ in range(count)], 1 - 1e-12))
-        reach = special.stdtrit(count - 1, LEVEL) * draws.std(ddof=1) * np.sqrt(1 + 1 / count)
-        return float(np.tanh(max(draws.mean() + reach, np.quantile(draws, LEVEL))))
+        margin = special.stdtrit(count - 1, LEVEL) * draws.std(ddof=1) * np.sqrt(1 + 1 / count)
+        return float(np.tanh(max(draws.mean() + margin, np.quantile(draws, LEVEL))))
 
     def _draw(self, k: int, rng: np.random.Generator) -> float:
-        size, freedom = sum(self.ranks), max(self.n - 1, *self.ranks)
-        height = min(int(freedom), size)
-        # Bartlett's triangle has the products of that many Gaussian rows.
-        rows = np.triu(rng.standard_normal((height, size)))
-        rows[range(height), range(height)] = np.sqrt(rng.chisquare(freedom - np.arange(height)))
+        rows = wishart_roots(max(self.n - 1, *self.ranks), sum(self.ranks), 1, rng)[0]
         white = np.hstack([np.linalg.qr(rows[:, span])[0] for span in spans(self.ranks)])
-        plain = BlockMatrix(white.T @ white, self.ranks)
-        blocks = plain.within(self.maps) if self.maps else plain
-        found = np.vstack(solve(blocks, k, "maxvar", Stopping()).directions)
+        unshrunk = BlockMatrix(white.T @ white, self.ranks)
+        blocks = unshrunk.within(self.maps) if self.maps else unshrunk
+        stacked = np.vstack(solve(blocks, k, "maxvar", Stopping()).directions)
         if len(self.ranks) > 2:
             search = Search(blocks, 1, SUMCOR, Stopping(1e-3, 30))
-            found[:, :1] = search.ascend(found[:, :1].copy()).bases
-        directions = blocks.split(found)
+            stacked[:, :1] = search.ascend(stacked[:, :1].copy()).bases
+        directions = blocks.split(stacked)
         if self.maps:
-            directions = [to_z @ own for to_z, own in zip(self.maps, directions)]
-        units = [unit_columns(np.ascontiguousarray(own)) for own in directions]
-        return float(mean_over_pairs(score_covariances(plain, units)).max())
+            directions = [to_z @ W for to_z, W in zip(self.maps, directions)]
+        normalized = [unit_columns(np.ascontiguousarray(W)) for W in directions]
+        return float(mean_over_pairs(score_covariances(unshrunk, normalized)).max())

@@ -22,20 +22,16 @@ def proven_bounds(
     pairwise_ranks: Array | None, fitted: list[Array], moments: Moments, level: float
 ) -> list[Bound]:
     """Bound the paper's own estimator on these rows, and add the fitted subspace's angle to it."""
-    blocks, n, sizes, m = (
-        unshrunk_blocks(moments),
-        int(moments.effective_n),
-        moments.ranks,
-        len(fitted),
-    )
+    blocks, n = unshrunk_blocks(moments), int(moments.effective_n)
+    sizes, m = moments.ranks, len(fitted)
     ranks = np.full((2, 2), min(fitted[0].shape[1], *sizes))
     if m > 2 and pairwise_ranks is not None:
         ranks = pairwise_ranks
     bases, delta = pairwise_bases(blocks, ranks), 1 - level
     noise, eta = bounds.gaussian_concentration(n, sizes, delta), distortion(n, sizes, delta)
 
-    def bound(i: int, own: Array) -> Bound:
-        k, others = own.shape[1], [j for j in range(m) if j != i]
+    def bound(i: int, W: Array) -> Bound:
+        k, others = W.shape[1], [j for j in range(m) if j != i]
         if not k or k >= sizes[i]:
             return Bound.whole(0) if k else Bound.none(NOTHING_FOUND, 0)
         if k > ranks[i, others].min():
@@ -53,7 +49,7 @@ def proven_bounds(
             eigengap = max(1 - values[k] - sines.mean(), 0)
             sine = bounds.gaussian_intersection(n, sizes, gaps, eigengap, delta)
         # These rows' covariance stretches no sine by more than this ratio.
-        offset = np.sin(np.radians(largest_angles(vectors[:, :k], own)))
+        offset = np.sin(np.radians(largest_angles(vectors[:, :k], W)))
         sine += offset * (1 + eta) / max(1 - eta, 1e-9)
         angle = float(np.degrees(np.arcsin(min(sine, 1))))
         return Bound(angle, _TOO_FEW * (angle >= 90), np.empty(0))

@@ -13,7 +13,7 @@ from subcca._base import checks
 from subcca._base.archive import saved_as
 from subcca._base.kernels import Array
 from subcca._data.prepare import Data
-from subcca._inference.bootstrap import IsInsignificant, Linearization, Perturb, Perturbation
+from subcca._inference.linearization import IsInsignificant, Linearization, Perturb, Perturbation
 from subcca._inference.ranks import shared_rank
 from subcca._input.layout import Layout, for_each_view
 from subcca._methods.protocol import TOO_FEW_DIMENSIONS, Method, Solution, check_components
@@ -30,11 +30,11 @@ from subcca._spectral.criteria import (
 from subcca._spectral.derivatives import (
     as_rows,
     correlation_derivatives,
+    criterion_values,
     jvp,
+    lmul,
     next_component,
     objective_derivatives,
-    strengths,
-    times,
 )
 from subcca._spectral.search import Stopping
 from subcca._spectral.whitening import BlockMatrix, Whitening, unshrunk_blocks
@@ -115,8 +115,8 @@ class GCCASolution(Solution):
         return f" ({self.criterion})" if len(self.components.weights) > 2 else ""
 
     def why_not_linearized(self, ranks: list[int]) -> str:
-        room = sum(ranks) - 1 if self.criterion == "maxvar" else min(ranks)
-        return "" if min(ranks) and self.components.k <= room else TOO_FEW_DIMENSIONS
+        most = sum(ranks) - 1 if self.criterion == "maxvar" else min(ranks)
+        return "" if min(ranks) and self.components.k <= most else TOO_FEW_DIMENSIONS
 
     def linearize(self, moments: Moments) -> Linearization:
         R, k = unshrunk_blocks(moments), self.components.k
@@ -125,28 +125,36 @@ class GCCASolution(Solution):
 
 
 class GapTest:
-    """Some views' components in their order, followed by the runner-up."""
+    """Tests the gaps in the criterion between some views' components and the next one.
+
+    ``W`` has each view's unit directions, with the next component's as the last column.
+    """
 
     def __init__(
         self, blocks: BlockMatrix, views: Sequence[int], directions: list[Array], criterion: str
     ) -> None:
         self.views, self.criterion = views, criterion
         self.blocks, self.rows = blocks.of(views), blocks.positions(views)
-        following = next_component(self.blocks, directions, criterion)
-        self.units = [unit_columns(np.hstack(pair)) for pair in zip(directions, following)]
+        next_directions = next_component(self.blocks, directions, criterion)
+        self.W = [unit_columns(np.hstack(pair)) for pair in zip(directions, next_directions)]
 
-    def is_tied(self, perturb: Perturb, is_insignificant: IsInsignificant, columns: bool) -> Array:
-        change = [perturb(j, unit)[self.rows] for j, unit in zip(self.views, self.units)]
-        found = correlation_derivatives(self.blocks, self.units, change)
-        values, moves = strengths(*found, self.criterion)
+    def is_tied(
+        self, perturb: Perturb, is_insignificant: IsInsignificant, per_component: bool
+    ) -> Array:
+        """Return which components are tied with any other, or else just with the next component."""
+        DW = [perturb(j, w)[self.rows] for j, w in zip(self.views, self.W)]
+        correlations = correlation_derivatives(self.blocks, self.W, DW)
+        values, d_values = criterion_values(*correlations, self.criterion)
         k = len(values) - 1
-        close = is_insignificant(np.abs(values[:k, None] - values), moves[:k, None] - moves)
-        close[range(k), range(k)] = False
-        close[:, k] &= sum(unit[:, k].any() for unit in self.units) > 1
-        return np.asarray(close.any(axis=1) if columns else close[:, k])
+        tied = is_insignificant(np.abs(values[:k, None] - values), d_values[:k, None] - d_values)
+        tied[range(k), range(k)] = False
+        tied[:, k] &= sum(w[:, k].any() for w in self.W) > 1
+        return np.asarray(tied.any(axis=1) if per_component else tied[:, k])
 
 
 class GCCALinearization:
+    """An unshrunk GCCA solution, with its next component and other local optima."""
+
     def __init__(
         self,
         blocks: BlockMatrix,
@@ -156,39 +164,37 @@ class GCCALinearization:
     ) -> None:
         self.blocks, self.directions, self.criterion = blocks, directions, criterion
         self._pair_weights, self._weighted = pair_weights, blocks.weighted(pair_weights)
-        self._rivals = list(local_optima(self._weighted, directions, criterion))
-        self._contest = GapTest(self._weighted, range(len(blocks.sizes)), directions, criterion)
-        self.following = [unit[:, -1:] for unit in self._contest.units]
-        solutions = [self._contest.units, *(rival.bases for rival in self._rivals)]
+        self._optima = list(local_optima(self._weighted, directions, criterion))
+        self._gap_test = GapTest(self._weighted, range(len(blocks.sizes)), directions, criterion)
+        self.next_directions = [w[:, -1:] for w in self._gap_test.W]
+        solutions = [self._gap_test.W, *(optimum.bases for optimum in self._optima)]
         self.probes = [np.hstack(parts) for parts in zip(*solutions)]
 
     def jvp(
-        self, perturb: Perturb, is_insignificant: IsInsignificant, columns: bool
+        self, perturb: Perturb, is_insignificant: IsInsignificant, per_component: bool
     ) -> Perturbation:
         blocks, criterion = self._weighted, self.criterion
         if self._pair_weights is not None:
             perturb = partial(_weighted, perturb, self._pair_weights.repeat(blocks.sizes, axis=1))
 
-        def change(vectors: list[Array]) -> list[Array]:
+        def perturbed(vectors: list[Array]) -> list[Array]:
             return list(starmap(perturb, enumerate(vectors)))
 
-        def is_close(rival: LocalOptimum) -> bool:
-            holder = [w[:, rival.columns] for w in self.directions]
-            ours, our_moves = objective_derivatives(blocks, holder, criterion, change(holder))
-            theirs, moves = objective_derivatives(
-                blocks, rival.bases, criterion, change(rival.bases)
-            )
-            return bool(is_insignificant(np.array(ours - theirs), our_moves - moves))
+        def is_competitive(optimum: LocalOptimum) -> bool:
+            W, V = [w[:, optimum.columns] for w in self.directions], optimum.bases
+            best, d_best = objective_derivatives(blocks, W, criterion, perturbed(W))
+            other, d_other = objective_derivatives(blocks, V, criterion, perturbed(V))
+            return bool(is_insignificant(np.array(best - other), d_best - d_other))
 
-        moves = jvp(blocks, self.directions, criterion, change(self.directions), columns)
+        dW = jvp(blocks, self.directions, criterion, perturbed(self.directions), per_component)
         steps = []
         if criterion != "nuclear" and not is_eigenproblem(blocks, 1, criterion):
-            # Each stage builds on the one before, so their order shapes the span.
-            turns = [as_rows(times(w.T, move)) for w, move in zip(self.directions, moves)]
-            steps.append(np.hstack(turns) / np.sqrt(2 * len(turns)))
-        is_tied = [self._contest.is_tied(perturb, is_insignificant, columns)] * len(moves)
-        alternatives = [rival.complete() for rival in self._rivals if is_close(rival)]
-        return Perturbation(moves, steps, is_tied, alternatives)
+            # Each deflation step builds on the one before, so their order affects the span.
+            rotations = [as_rows(lmul(w.T, d)) for w, d in zip(self.directions, dW)]
+            steps.append(np.hstack(rotations) / np.sqrt(2 * len(rotations)))
+        is_tied = [self._gap_test.is_tied(perturb, is_insignificant, per_component)] * len(dW)
+        alternatives = [optimum.complete() for optimum in self._optima if is_competitive(optimum)]
+        return Perturbation(dW, steps, is_tied, alternatives)
 
 
 def _weighted(perturb: Perturb, scales: Array, view: int, vectors: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The intersection filter (MV, section 5.3): in each view, what all its pairwise subspaces hold."""
+"""The intersection filter (MV, section 5.3): the intersection of a view's pairwise subspaces."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ from subcca._base.archive import saved_as
 from subcca._base.kernels import Array
 from subcca._data.prepare import Data
 from subcca._data.resampling import SumResampler
-from subcca._inference.bootstrap import Linearization
 from subcca._inference.joint_rank import Intersection, intersections
+from subcca._inference.linearization import Linearization
 from subcca._inference.ranks import pairwise_ranks
 from subcca._input.layout import Layout, by_label
 from subcca._input.source import Needs
@@ -57,15 +57,10 @@ class FilterMethod(Method):
         components = Components.from_directions(
             whitening, order_within(whitening.blocks, subspaces, ranks)
         )
-        fields = (
-            pair_ranks,
-            joint,
-            [view.eigenvalues for view in views],
-            by_precision,
-            float(self.max_angle),
-        )
+        eigenvalues, angle = [view.eigenvalues for view in views], float(self.max_angle)
+        warnings = _warnings(moments.layout, views, ranks, pair_ranks)
         return FilterSolution(
-            components, None, *fields, warnings=_warnings(moments.layout, views, ranks, pair_ranks)
+            components, None, pair_ranks, joint, eigenvalues, by_precision, angle, warnings=warnings
         )
 
     def _given_pairwise_ranks(self, moments: Moments, k: int) -> Array:
@@ -78,11 +73,8 @@ class FilterMethod(Method):
             given = np.asarray(given)
         except ValueError:  # its rows are of unequal length
             given = np.array(None)
-        if (
-            given.dtype.kind not in "iu"
-            or given.shape not in ((), (m, m))
-            or (given != given.T).any()
-        ):
+        is_integer = given.dtype.kind in "iu"
+        if not is_integer or given.shape not in ((), (m, m)) or (given != given.T).any():
             raise ValueError(
                 f"pairwise_ranks must be 'auto', an integer, or a symmetric {m} by {m} matrix of "
                 f"integers; got {self.pairwise_ranks!r}."
@@ -127,11 +119,8 @@ class FilterSolution(Solution):
         return self.pair_ranks.copy()
 
     def why_not_linearized(self, ranks: list[int]) -> str:
-        return (
-            ""
-            if min(ranks) and (self.pair_ranks.max(axis=1) <= ranks).all()
-            else TOO_FEW_DIMENSIONS
-        )
+        enough = min(ranks) and (self.pair_ranks.max(axis=1) <= ranks).all()
+        return "" if enough else TOO_FEW_DIMENSIONS
 
     def linearize(self, moments: Moments) -> Linearization:
         whitening = whiten(moments, [0.0] * len(moments.ranks))

@@ -9,7 +9,7 @@ from typing import Any
 from subcca._base import checks
 from subcca._base.kernels import Array
 from subcca._data.prepare import Data
-from subcca._inference.bootstrap import Linearization
+from subcca._inference.linearization import Linearization
 from subcca._input.layout import Layout
 from subcca._input.source import Needs
 from subcca._moments.moments import Moments
@@ -21,7 +21,7 @@ TOO_FEW_DIMENSIONS = "these rows vary in too few dimensions"
 
 @dataclass(frozen=True)
 class Solution:
-    """What a method found. A subclass adds its own results, and ``linearize`` for error bars."""
+    """A method's result. A subclass adds its own fields, and ``linearize`` for error bars."""
 
     components: Components
     rank: int | None  # if it was tested

@@ -11,9 +11,9 @@ from subcca._base.draws import drawing
 from subcca._base.threads import blas_for
 from subcca._data.prepare import Data
 from subcca._data.resampling import SumResampler
-from subcca._inference.bootstrap import too_few_rows, why_unidentified
 from subcca._inference.certificate import NOTHING_FOUND, Bound, Certificate, resampled_bounds
 from subcca._inference.intervals import Intervals, intervals
+from subcca._inference.linearization import too_few_rows, why_unidentified
 from subcca._inference.permutation import PermutationTest, stepwise_test
 from subcca._inference.wedin import proven_bounds
 from subcca._input.source import Source

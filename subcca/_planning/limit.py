@@ -1,4 +1,4 @@
-"""What GCCA makes of one source when rows and columns grow in proportion (docs/inference.md).
+"""The limit of GCCA on one source as rows and columns grow in proportion (docs/inference.md).
 
 ``correlations`` are (..., m, m): those of the views' true scores. ``shares`` are each view's noise
 dimensions over the rows. With two views this is ``bounds.limiting_angle``.
@@ -31,27 +31,27 @@ def limit(correlations: Array, shares: Array) -> Limit:
     gains = rho * (1 - rho) / (1 - g + 2 * g * rho)
     slack = 1 - g**2 * gains.sum(axis=-1, keepdims=True)
     noise = g**2 * np.sum(gains * (1 - signal), axis=-1, keepdims=True) / slack.clip(1e-12)
-    own = gains * (1 - signal + noise)
-    errors = (rho * (1 - signal + noise) + g * own) / (1 - shares)
+    x = gains * (1 - signal + noise)
+    errors = (rho * (1 - signal + noise) + g * x) / (1 - shares)
     kept, lengths = (1 - rho) * np.sqrt(signal), np.sqrt(signal + errors * (1 - shares))
-    mixed = ((1 - rho) * signal + g * own)[..., None] * rho[..., None, :]
+    mixed = ((1 - rho) * signal + g * x)[..., None] * rho[..., None, :]
     covariances = (
         _outer(kept) * correlations + _outer(rho) * (1 + noise[..., None]) + mixed + mixed.mT
     )
-    seen = np.where(np.eye(len(shares), dtype=bool), 1, covariances / _outer(lengths))
-    return Limit((slack > 0) * signal / errors.clip(1e-300), seen)
+    fitted = np.where(np.eye(len(shares), dtype=bool), 1, covariances / _outer(lengths))
+    return Limit((slack > 0) * signal / errors.clip(1e-300), fitted)
 
 
-def deflated(seen: Array, shares: Array) -> Array:
-    """The true correlations that would give these fitted ones; none, where noise alone would."""
-    found, identity = seen, np.eye(len(shares))
+def debiased(fitted: Array, shares: Array) -> Array:
+    """Return the true correlations that give these fitted ones; 0 where noise alone would."""
+    true, identity = fitted, np.eye(len(shares))
     for _ in range(_STEPS):
-        cotangents, expected = limit(found, shares)
+        cotangents, expected = limit(true, shares)
         visible = cotangents.max(axis=-1)[..., None, None] > 0
-        found, before = np.where(visible, (found + seen - expected).clip(0, 1), identity), found
-        if np.abs(found - before).max() < 1e-5:
+        true, before = np.where(visible, (true + fitted - expected).clip(0, 1), identity), true
+        if np.abs(true - before).max() < 1e-5:
             break
-    return found
+    return true
 
 
 def _outer(vectors: Array) -> Array:

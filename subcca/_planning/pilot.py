@@ -10,21 +10,14 @@ from subcca._base.kernels import Array
 from subcca._base.text import percent, table
 from subcca._data.prepare import Data
 from subcca._data.resampling import Resampler
-from subcca._inference.bootstrap import (
-    Estimand,
-    Influence,
-    Linearization,
-    LinearizedBootstrap,
-    dominant_row,
-    two_sided,
-    why_unidentified,
-)
+from subcca._inference.bootstrap import Influence, LinearizedBootstrap, dominant_row, two_sided
+from subcca._inference.linearization import Estimand, Linearization, why_unidentified
 from subcca._inference.ranks import pairwise_ranks, shared_rank
 from subcca._planning.angles import typical_tangent
-from subcca._planning.limit import deflated
+from subcca._planning.limit import debiased
 from subcca._planning.plan import Goal
 from subcca._spectral.components import mean_over_pairs, score_covariances, unit_columns
-from subcca._spectral.derivatives import inside
+from subcca._spectral.derivatives import project
 from subcca._spectral.whitening import BlockMatrix, whiten
 
 _RANGE, _SIGNIFICANCE, _DRAWS = 0.95, 0.01, 1000
@@ -45,7 +38,7 @@ class Plan:
     reason : str
         Why ``n`` or ``high`` is infinite or trivial, or "".
     design_effect : float or None
-        How many of the pilot's rows are worth one Gaussian row. None if it was not measured.
+        The variance of the pilot's fit over that for as many Gaussian rows. None if not measured.
     goal : the angle, level, power and significance that were asked for
     notes : tuple of str
         What else the counts assume.
@@ -68,10 +61,9 @@ class Plan:
             aims.append(f"{percent(goal.power)} power, at significance {goal.significance:g}")
         rows = "This assumes Gaussian rows. Pass the pilot's rows to allow for their tails."
         if self.design_effect is not None:
-            rows = f"{self.design_effect:.2f} of the pilot's rows are worth one Gaussian row."
-        counts = [
-            f"{n:,}" if math.isfinite(n) else "no limit" for n in (self.n, self.low, self.high)
-        ]
+            rows = f"The design effect, relative to Gaussian rows, is {self.design_effect:.2f}."
+        needs = (self.n, self.low, self.high)
+        counts = [f"{n:,}" if math.isfinite(n) else "no limit" for n in needs]
         return table(
             f"Rows needed, without shrinkage, for {' and '.join(aims)}",
             ("", "best guess", "at the least", "at the most"),
@@ -93,36 +85,34 @@ def plan_from_pilot(estimand: Estimand, k: int, data: Data, goal: Goal) -> Plan:
     whitening, widths = whiten(moments, [0.0] * len(moments.ranks)), np.array(moments.ranks)
     linearization, m = estimand.linearize(moments), len(widths)
     if filtered:
-        found = pairwise_ranks(whitening, resampler, _SIGNIFICANCE, 0)[np.triu_indices(m, 1)].min()
+        rank = pairwise_ranks(whitening, resampler, _SIGNIFICANCE, 0)[np.triu_indices(m, 1)].min()
     else:
-        found = shared_rank(whitening, resampler, _SIGNIFICANCE)
-    if not estimand.is_significant or not 0 < k <= found:
+        rank = shared_rank(whitening, resampler, _SIGNIFICANCE)
+    if not estimand.is_significant or not 0 < k <= rank:
         return no_plan(k, goal, "its weakest component cannot be told from noise")
     if k > widths.min():
         return no_plan(k, goal, "a view has fewer dimensions than there are components")
     if reason := dominant_row(resampler, linearization.directions):
         return no_plan(k, goal, reason)
-    units = [unit_columns(own[:, :k].copy()) for own in linearization.directions]
-    scores = [np.hstack(pair) for pair in zip(units, linearization.following)]
-    seen = np.abs(score_covariances(whitening.blocks, scores)).T
-    effect = _design_effect(resampler, whitening.blocks, units) if resampler.can_bootstrap else None
+    W = [unit_columns(w[:, :k].copy()) for w in linearization.directions]
+    scores = [np.hstack(pair) for pair in zip(W, linearization.next_directions)]
+    fitted = np.abs(score_covariances(whitening.blocks, scores)).T
+    effect = _design_effect(resampler, whitening.blocks, W) if resampler.can_bootstrap else None
     rows = max(moments.effective_n / (effect or 1), widths.max() + 4)
-    cost = (effect or 1) * moments.n / moments.effective_n  # of one plain Gaussian row
+    cost = (effect or 1) * moments.n / moments.effective_n  # in rows, of one Gaussian row
 
-    def scenario(luck: float) -> Array:
-        """Were the kept components this many errors stronger, and the next as much weaker."""
-        steps = np.where(np.arange(len(seen)) < k, luck, -luck) / np.sqrt(rows - 3)
-        shifted = np.tanh(np.arctanh(seen.clip(0, 1 - 1e-12)) + steps[:, None, None]).clip(0)
-        sources = deflated(np.where(np.eye(m), 1, shifted), np.maximum(widths - 1, 0) / rows)
+    def scenario(z: float) -> Array:
+        """Return the true correlations, with kept ones z standard errors up and the next down."""
+        steps = np.where(np.arange(len(fitted)) < k, z, -z) / np.sqrt(rows - 3)
+        shifted = np.tanh(np.arctanh(fitted.clip(0, 1 - 1e-12)) + steps[:, None, None]).clip(0)
+        sources = debiased(np.where(np.eye(m), 1, shifted), np.maximum(widths - 1, 0) / rows)
         sources = np.where(np.eye(m), 1, sources.clip(0, 1 - 1e-9))
         return sources[: k + int(mean_over_pairs(sources.T)[k] > 0)]
 
-    scenarios = [scenario(luck * two_sided(_RANGE)) for luck in (0, 1, -1)]
-    # Further components, which the scenarios leave out, show in how soft the pilot's own fit is.
-    excess = max(
-        _typical_tangent(linearization, resampler) / typical_tangent(widths, scenarios[0], k, rows),
-        1,
-    )
+    scenarios = [scenario(z * two_sided(_RANGE)) for z in (0, 1, -1)]
+    # Further components, which the scenarios leave out, show in the pilot's linearized error.
+    observed = _typical_tangent(linearization, resampler)
+    excess = max(observed / typical_tangent(widths, scenarios[0], k, rows), 1)
     needs = (goal.rows(widths, x, k, filtered, excess) * cost for x in scenarios)
     n, low, high = (x if math.isinf(x) else math.ceil(x) for x in needs)
     if math.isinf(high):
@@ -136,23 +126,23 @@ def plan_from_pilot(estimand: Estimand, k: int, data: Data, goal: Goal) -> Plan:
 def _typical_tangent(linearization: Linearization, resampler: Resampler) -> float:
     """The median squared tangent of the pilot's largest angle, to first order for Gaussian rows."""
     fit = LinearizedBootstrap(linearization, resampler, _RANGE, gaussian=True)
-    bases, turns = fit.span_turns()
-    multipliers = resampler.rng.standard_normal((_DRAWS, len(turns[0]))) @ fit.damping(turns)
+    bases, errors = fit.subspace_errors()
+    multipliers = resampler.rng.standard_normal((_DRAWS, len(errors[0]))) @ fit.damping(errors)
     draws = [
-        stretch * np.linalg.norm((multipliers @ own).reshape(_DRAWS, *basis.shape), 2, (1, 2))
-        for basis, own, stretch in zip(bases, turns, fit.influence.stretch)
+        tau * np.linalg.norm((multipliers @ E).reshape(_DRAWS, *basis.shape), 2, (1, 2))
+        for basis, E, tau in zip(bases, errors, fit.influence.tau)
     ]
     return float(np.median(np.max(draws, axis=0)) ** 2)
 
 
-def _design_effect(resampler: Resampler, blocks: BlockMatrix, units: list[Array]) -> float:
-    """The variance of the pull on each view's weights, over that for Gaussian rows."""
-    correlations, variances = score_covariances(blocks, units), []
+def _design_effect(resampler: Resampler, blocks: BlockMatrix, W: list[Array]) -> float:
+    """Return the variance of the weights' influence values, over that for Gaussian rows."""
+    correlations, variances = score_covariances(blocks, W), []
     for gaussian in (False, True):
-        influence, total = Influence(resampler, units, gaussian), 1e-18
-        change = [influence(i, unit) for i, unit in enumerate(units)]
-        for i, j in permutations(range(len(units)), 2):
-            pull = (change[j] - change[i] * correlations[i, j])[blocks.spans[i]]
-            total += np.sum((pull - inside(np.linalg.qr(units[i])[0], pull)) ** 2)
+        influence, total = Influence(resampler, W, gaussian), 1e-18
+        DW = [influence(i, w) for i, w in enumerate(W)]
+        for i, j in permutations(range(len(W)), 2):
+            gradient = (DW[j] - DW[i] * correlations[i, j])[blocks.spans[i]]
+            total += np.sum((gradient - project(np.linalg.qr(W[i])[0], gradient)) ** 2)
         variances.append(total)
     return max(float(variances[0] / variances[1]), 1.0)

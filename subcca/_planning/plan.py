@@ -41,7 +41,7 @@ class Goal:
     def rows(
         self, widths: Array, sources: Array, k: int, pairwise: bool = False, excess: float = 1.0
     ) -> float:
-        """For (r, m, m) correlations of true scores, of which the first ``k`` are wanted.
+        """Return the least n for the first ``k`` of (r, m, m) correlations of true scores.
 
         The test may be ``pairwise``, and the angle's variance ``excess`` times that of these alone.
         """

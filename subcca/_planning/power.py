@@ -24,7 +24,7 @@ class _Test(NamedTuple):
 def rows_for_power(
     widths: Array, sources: Array, pairwise: bool, power: float, significance: float
 ) -> float:
-    """To find all of (k, m, m) sources: in any view against the rest, or else in every pair."""
+    """Return the least n to detect all (k, m, m) sources: in any view, or else in every pair."""
     m, earlier = len(widths), len(sources) - 1
     pairwise, widths = pairwise or m == 2, widths - earlier
     if pairwise:
@@ -63,30 +63,31 @@ def rows_for_power(
     return fewest_rows(enough, max(test.p + test.q for test in tests) + m * earlier + 3, guess)
 
 
-def _power(freedom: float, p: int, q: int, square: float, level: float) -> float:
-    """Only the first entry of the bidiagonal matrix feels the source (Edelman and Sutton 2008).
+def _power(df: float, p: int, q: int, square: float, level: float) -> float:
+    """Return the power of Roy's test, from the bidiagonal model of Edelman and Sutton (2008).
 
-    So each draw of the other entries gives a limit on that one, whose own law is known.
+    Only its first entry depends on the source. So each draw of the other entries gives a critical
+    value for that one, whose distribution is known.
     """
     p, q = sorted((int(p), int(q)))
     # Flips keep the source's own variance in the null. This much less matches them in simulation.
     square = max(square, 0) / (1 + square * (1 / 3 + 1 / (p * q)))
     rng, steps = np.random.default_rng(0), np.arange(1, min(p, int(8 + 5 * np.cbrt(p))))
     shape = (_DRAWS // max(len(steps) // 10, 1) if p > 1 else 1, len(steps))
-    across = rng.beta((p - steps) / 2, (freedom - p - steps + 1) / 2, shape)
-    along = rng.beta((q - steps) / 2, (freedom - q - steps) / 2, shape)
+    across = rng.beta((p - steps) / 2, (df - p - steps + 1) / 2, shape)
+    along = rng.beta((q - steps) / 2, (df - q - steps) / 2, shape)
 
     def limits_at(log_threshold: float) -> Array:
         return np.sort(_first_entry_limits(across, along, np.exp(log_threshold)))
 
     def excess(log_threshold: float) -> float:
         some = limits_at(log_threshold)[(_LEVELS[10::20] * shape[0]).astype(int)]
-        return float(np.mean(1 - special.betainc(q / 2, (freedom - q) / 2, some)) - level)
+        return float(np.mean(1 - special.betainc(q / 2, (df - q) / 2, some)) - level)
 
-    limits = limits_at(optimize.brentq(excess, np.log(0.1 * q / freedom), 0, xtol=1e-5))
-    signal = np.sqrt(square / (1 - square) * rng.chisquare(freedom, _DRAWS))
+    limits = limits_at(optimize.brentq(excess, np.log(0.1 * q / df), 0, xtol=1e-5))
+    signal = np.sqrt(square / (1 - square) * rng.chisquare(df, _DRAWS))
     explained = (signal + special.ndtri(_LEVELS)) ** 2 + rng.gamma((q - 1) / 2, 2, _DRAWS)
-    first = explained / (explained + rng.chisquare(freedom - q, _DRAWS))
+    first = explained / (explained + rng.chisquare(df - q, _DRAWS))
     return float(np.searchsorted(limits, first).mean() / len(limits))
 
 
@@ -99,9 +100,8 @@ def _first_entry_limits(across: Array, along: Array, threshold: float) -> Array:
         rest = 0.0
         for i in range(across.shape[1] - 1, -1, -1):
             pivot = 1 - rest * (1 - along[draw, i]) / threshold
-            pivot = (
-                1 - (1 - across[draw, i]) * along[draw, i] / (threshold * pivot) if pivot > 0 else 0
-            )
+            if pivot > 0:
+                pivot = 1 - (1 - across[draw, i]) * along[draw, i] / (threshold * pivot)
             rest = across[draw, i] / pivot if pivot > 0 else np.inf
         if rest < threshold:
             limits[draw] = (threshold - rest) / (1 - rest)

@@ -7,7 +7,7 @@ MOST_ROWS = 1e15
 
 
 def fewest_rows(enough: Callable[[float], bool], least: int, guess: float) -> float:
-    """To a fifth of a percent, by bisection from a guess; infinite past ``MOST_ROWS``."""
+    """Return the least n that is ``enough``, to 0.2% by bisection; inf past ``MOST_ROWS``."""
     low = high = min(max(guess, least), MOST_ROWS)
     step = 1.5
     if enough(high):

@@ -1,4 +1,4 @@
-"""What users see of a solution: weights, loadings, correlations and their regressions."""
+"""A solution as users see it: weights, loadings, correlations, and regressions on the scores."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,23 +19,26 @@ _NO_VARIANCE = 1e-10
 @saved_as("structure", "scales columns scores counts empty")
 @dataclass(frozen=True)
 class Structure:
-    """The scores of all views stand side by side, ``counts[i]`` of them for view i."""
+    """The covariances of all views' scores with each other and with the columns.
+
+    The scores stand side by side, ``counts[i]`` of them for view i.
+    """
 
     scales: list[Array]  # each column's standard deviation; 0 for a constant or empty one
     columns: list[Array]  # the correlations of each view's columns with all scores
     scores: Array  # their covariance
     counts: list[int]
-    empty: tuple[int, ...] = ()  # the columns, counted through all views, that had no number
+    empty: tuple[int, ...] = ()  # the columns, counted through all views, with only missing values
 
     @classmethod
-    def of(cls, moments: Moments, units: Sequence[Array]) -> "Structure":
+    def of(cls, moments: Moments, directions: Sequence[Array]) -> "Structure":
         places = spans(moments.ranks)
-        image = np.concatenate([moments.whitened[:, s] @ unit for s, unit in zip(places, units)], 1)
+        image = np.concatenate([moments.whitened[:, s] @ W for s, W in zip(places, directions)], 1)
         return cls(
             [factor.scale for factor in moments.factors],
             [factor.loadings(image[span]) for factor, span in zip(moments.factors, places)],
-            np.concatenate([unit.T @ image[span] for span, unit in zip(places, units)]),
-            [unit.shape[1] for unit in units],
+            np.concatenate([W.T @ image[span] for span, W in zip(places, directions)]),
+            [W.shape[1] for W in directions],
             moments.layout.empty,
         )
 
@@ -94,13 +97,11 @@ class Components:
     @classmethod
     def from_weights(cls, moments: Moments, weights: Sequence[Array]) -> "Components":
         """From weights on the columns. They are only rescaled, so zeros stay exact."""
-        directions = [factor.directions(w) for factor, w in zip(moments.factors, weights)]
-        gains = [reciprocal(np.linalg.norm(columns, axis=0)) for columns in directions]
-        units = [*map(np.multiply, directions, gains)]
-        components = cls._of(moments, units)  # which gives the units their signs
-        signs = [
-            np.sign(np.sum(unit * columns, axis=0)) for unit, columns in zip(units, directions)
-        ]
+        unscaled = [factor.directions(w) for factor, w in zip(moments.factors, weights)]
+        gains = [reciprocal(np.linalg.norm(W, axis=0)) for W in unscaled]
+        directions = [*map(np.multiply, unscaled, gains)]
+        components = cls._of(moments, directions)  # which sets their signs in place
+        signs = [np.sign(np.sum(W * V, axis=0)) for W, V in zip(directions, unscaled)]
         return replace(components, weights=[w * a * b for w, a, b in zip(weights, gains, signs)])
 
     @property
@@ -114,23 +115,21 @@ class Components:
         return mean_over_pairs(self.pair_correlations)
 
     @classmethod
-    def _of(cls, moments: Moments, units: list[Array]) -> "Components":
-        factors, k = moments.factors, min(unit.shape[1] for unit in units)
-        loadings = [factor.loadings(unit) for factor, unit in zip(factors, units)]
-        common = _signs(np.concatenate([loading[:, :k] for loading in loadings]))
-        for unit, loading in zip(units, loadings):
-            signs = (
-                common if unit.shape[1] == k else np.append(common, _signs(loading[:, k:].copy()))
-            )
-            unit *= signs
+    def _of(cls, moments: Moments, directions: list[Array]) -> "Components":
+        factors, k = moments.factors, min(W.shape[1] for W in directions)
+        loadings = [factor.loadings(W) for factor, W in zip(factors, directions)]
+        shared = _signs(np.concatenate([loading[:, :k] for loading in loadings]))
+        for W, loading in zip(directions, loadings):
+            signs = shared if W.shape[1] == k else np.append(shared, _signs(loading[:, k:].copy()))
+            W *= signs
             loading *= signs
-        correlations = score_covariances(unshrunk_blocks(moments), units)
-        weights = [factor.weights(unit) for factor, unit in zip(factors, units)]
-        return cls(weights, loadings, correlations, Structure.of(moments, units))
+        correlations = score_covariances(unshrunk_blocks(moments), directions)
+        weights = [factor.weights(W) for factor, W in zip(factors, directions)]
+        return cls(weights, loadings, correlations, Structure.of(moments, directions))
 
 
 def unit_scores(whitening: Whitening, view: int, directions: Array) -> Array:
-    """Shrunk directions as unit vectors in ``z``; zero where the view has no part in one."""
+    """Return shrunk directions as unit vectors in ``z``; 0 where the view has no part in one."""
     unshrunk = whitening.maps[view] @ directions if whitening.shrinkage[view] else directions
     return unit_columns(np.ascontiguousarray(unshrunk))
 
@@ -150,6 +149,7 @@ def mean_over_pairs(values: Array) -> Array:
 
 @kernel
 def unit_columns(matrix: Array) -> Array:
+    """Return the columns scaled to length 1, or 0 where they are negligible."""
     squares, result = np.zeros(matrix.shape[1]), np.zeros(matrix.shape)
     for row in matrix:
         for a in range(len(row)):
@@ -163,7 +163,7 @@ def unit_columns(matrix: Array) -> Array:
 
 @kernel
 def _signs(loadings: Array) -> Array:
-    """Make each column's largest loading positive; the first of them, where rounding ties two."""
+    """Return the signs that make each column's largest loading positive; the first, in a tie."""
     signs = np.ones(loadings.shape[1])
     for a in range(len(signs)):
         largest = 0.0
@@ -174,15 +174,15 @@ def _signs(loadings: Array) -> Array:
 
 
 @kernel
-def _pair_correlations(R: Array, edges: Array, units: Array) -> Array:
-    m, k = len(edges) - 1, units.shape[1]
+def _pair_correlations(R: Array, edges: Array, W: Array) -> Array:
+    m, k = len(edges) - 1, W.shape[1]
     result, image = np.zeros((m, m, k)), np.empty((len(R), k))
     for j in range(m):
-        transpose_times(R[edges[j] : edges[j + 1]], units[edges[j] : edges[j + 1]], image, edges[j])
+        transpose_times(R[edges[j] : edges[j + 1]], W[edges[j] : edges[j + 1]], image, edges[j])
         for i in range(j + 1):
             for a in range(k):
                 total = 0.0
                 for row in range(edges[i], edges[i + 1]):
-                    total += units[row, a] * image[row, a]
+                    total += W[row, a] * image[row, a]
                 result[i, j, a] = result[j, i, a] = min(max(total, -1.0), 1.0)
     return result

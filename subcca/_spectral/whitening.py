@@ -115,13 +115,13 @@ def shrunk_whitener(covariance: Array, shrinkage: float) -> Array:
 def automatic_shrinkage(
     n: float, ranks: Sequence[int], widths: Sequence[int], roots: Sequence[Array] = ()
 ) -> list[float]:
-    """``s p / (s p + n)`` for each view, faded linearly to 0 as the rows become ample.
+    """Return ``s p / (s p + n)`` for each view, faded linearly to 0 at ten samples per dimension.
 
     ``p / n`` is the best ridge for predicting a score that the view half explains, with no
     standardized direction favoured in advance. ``s`` lowers it for a view with little noise.
     """
-    crowding = n / max(sum(sorted(ranks)[-2:]), 1)
-    fade = min(max((TALL_RATIO - crowding) / (TALL_RATIO - 1), 0.0), 1.0)
+    samples_per_dimension = n / max(sum(sorted(ranks)[-2:]), 1)
+    fade = min(max((TALL_RATIO - samples_per_dimension) / (TALL_RATIO - 1), 0.0), 1.0)
     sizes: Sequence[float] = widths
     if fade and roots:
         sizes = [width * _noise_share(root, n, width) for root, width in zip(roots, widths)]

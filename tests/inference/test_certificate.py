@@ -107,7 +107,7 @@ def test_other_evidence_covers(rng, estimator, form):
 
 
 @pytest.mark.simulation
-def test_families_are_resampled_whole(rng):
+def test_clusters_are_resampled_whole(rng):
     population = datasets.two_views([0.7], (6, 6), random_state=rng)
     truth, groups, hits = Truth(population.moments.covariance, (6, 6)), np.arange(600) // 4, []
     for _ in range(150):
@@ -121,7 +121,7 @@ def test_families_are_resampled_whole(rng):
 
 
 @pytest.mark.simulation
-def test_rival_optima_of_equal_height_are_not_identified(rng):
+def test_local_optima_with_equal_objectives_are_not_identified(rng):
     # Views 0 and 1 must choose between two sources, each of which suits one other view.
     sources = {(0, 1, 2): [0.8], (0, 1, 3): [0.8], (2, 3): [0.3]}
     population = datasets.shared_sources((3,) * 4, sources, random_state=rng)

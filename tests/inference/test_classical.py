@@ -111,7 +111,9 @@ def test_the_level_holds_on_adjusted_moments(rng, extras, least):
 
 def test_what_cannot_be_adjusted_is_refused(rng):
     views, confounds = noise(rng, 20), rng.normal(size=(20, 11))
-    with pytest.raises(ValueError, match=r"at least 10 rows .* have 20, worth 9 after"):
+    with pytest.raises(
+        ValueError, match=r"at least 10 rows .* have 20, or an effective sample size of 9\."
+    ):
         classical_test(views, confounds=confounds)
     with pytest.raises(ValueError, match=r"give weights and confounds to Moments\.from_views"):
         classical_test(Moments.from_views(views), confounds=confounds)

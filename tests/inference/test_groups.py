@@ -68,7 +68,7 @@ def test_the_filter_allows_for_the_error_of_related_rows(rng):
     assert_rate_at_least([(model.ranks_ == 1).all() for model in fits], 0.95)
 
 
-def test_the_filters_folds_keep_families_whole(rng):
+def test_the_filters_folds_keep_clusters_whole(rng):
     views, family, _ = families(rng, 200, (80, 80), (), 4)
     data = prepared(views, groups=family)
     whitening = whiten(data.moments, [0.3, 0.3])

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from benchmarks.calibration.planner import detected, largest_angle, pilot
 from benchmarks.simulate import gaussian_moments, joint_under_pairs, planted
 from subcca import GCCA, IntersectionFilter, bounds, datasets, sample_size
-from subcca._planning.limit import deflated, limit
+from subcca._planning.limit import debiased, limit
 from tests.checks import assert_rate_at_least, combinations_of
 
 
@@ -46,7 +46,7 @@ def test_two_views_give_the_published_limits(p, q, correlation):
     angle = np.degrees(np.arctan(cotangents[0] ** -0.5))
     assert angle == pytest.approx(bounds.limiting_angle(1000, (p, q), correlation), rel=1e-3)
     assert seen[0, 1] == pytest.approx(bounds.limiting_correlation(1000, (p, q), correlation), 1e-4)
-    assert deflated(seen, shares)[0, 1] == pytest.approx(correlation, abs=1e-3)
+    assert debiased(seen, shares)[0, 1] == pytest.approx(correlation, abs=1e-3)
 
 
 @pytest.mark.slow
@@ -152,7 +152,7 @@ def test_a_pilot_plans_for_the_components_that_it_left_out(rng, widths, sources)
     assert np.quantile(angles, 0.95) > 7
 
 
-def test_families_raise_the_plan(rng):
+def test_clusters_raise_the_plan(rng):
     views = [np.repeat(view, 3, axis=0) for view in planted(rng, 400, (5, 5), (1.5,))[0]]
     plan = GCCA(1).fit(views).sample_size(10, X=views, groups=np.arange(1200) // 3)
     assert plan.design_effect == pytest.approx(3, rel=0.25)

@@ -41,7 +41,7 @@ def test_automatic_shrinkage_fades_smoothly_to_exactly_zero(rng):
     assert not np.any(path[250 - 10 :])
 
 
-def test_automatic_shrinkage_rescues_a_crowded_fit(rng):
+def test_automatic_shrinkage_rescues_a_fit_with_few_samples_per_dimension(rng):
     views, _ = planted(rng, 2060, (30, 28), (3,))
     train, test = [view[:60] for view in views], [view[60:] for view in views]
     assert GCCA(1).fit(train).score(test) > 0.6 > 0.3 > GCCA(1, shrinkage=0).fit(train).score(test)
