@@ -121,6 +121,6 @@ def _rows(schema: Any, layout: Any, blocks: Any, weights: Any, confounds: Any, d
 def _value_counts(basis: Any, products: Array, n: int) -> tuple[Any, ...]:
     """Format 2 has no value counts, so take what the sums show, outside the folds and in."""
     total = moments_in(basis, products.sum(axis=0))
-    counts = ValueCounts.of_sums(basis.shift + basis.in_columns(total.mean), total.deviations, n)
+    counts = ValueCounts.of_sums(total.column_means, total.deviations, n)
     weights = products[0, -1, -1], products[1:, -1, -1].sum()
     return tuple(counts if weight else ValueCounts.empty(len(counts.values)) for weight in weights)

@@ -21,6 +21,7 @@ Result = TypeVar("Result")
 # BLAS's own threads repay their cost only on matrices wider than this.
 THREADED_BLAS_WIDTH = 3000
 _OPERATIONS_PER_THREAD = 2e7
+_cores = cache(cpu_count)  # which minds affinity and a container's quota
 
 
 class _Helpers:
@@ -72,11 +73,6 @@ def _without_pools() -> int:
     """The thread count for a BLAS that threadpoolctl cannot see, such as Apple's Accelerate."""
     asked = (os.environ.get(name, "") for name in ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS"))
     return next((int(text) for text in asked if text.isdecimal() and int(text)), 0) or _cores()
-
-
-@cache
-def _cores() -> int:
-    return int(cpu_count())  # which minds affinity and a container's quota
 
 
 def blas_for(width: int) -> AbstractContextManager[None]:

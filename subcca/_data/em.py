@@ -163,10 +163,8 @@ class Likelihood:
 
         operator = LinearOperator((size**2, size**2), information, dtype=float)
         wanted = (inverse.T @ U @ inverse).ravel()
-        solution, _ = gmres(
-            operator, wanted, rtol=_GMRES_TOLERANCE, restart=_MOST_PRODUCTS, maxiter=1
-        )
-        return root.T @ solution.reshape(size, size) @ root
+        D, _ = gmres(operator, wanted, rtol=_GMRES_TOLERANCE, restart=_MOST_PRODUCTS, maxiter=1)
+        return root.T @ D.reshape(size, size) @ root
 
 
 @kernel

@@ -21,10 +21,10 @@ _STEP = 2.0
 @saved_as("imputer", "scale shape")
 @dataclass(frozen=True)
 class Imputer:
-    """A Gaussian model whose standardized precision is a multiple of ``I - shape @ shape.T``."""
+    """A Gaussian model whose standardized precision is a multiple of ``I - W @ W.T``."""
 
     scale: Array
-    shape: Array
+    W: Array
 
     @classmethod
     def of(cls, factor: Factor, n: float, near_constant: Array | None = None) -> "Imputer":
@@ -49,17 +49,17 @@ class Imputer:
             aspect = min(n, width) / max(n, width)
             kept = sizes > np.polyval([0.56, -0.95, 1.82, 1.43], aspect) * np.median(sizes)
             noise = max(variances[~kept].sum() / (width - kept.sum()), least)
-        shape = rotation[kept].T * np.sqrt((1 - noise / variances[kept]).clip(0))
-        shape = shape if factor.axes is None else factor.axes @ shape
-        return cls(factor.scale, np.ascontiguousarray(shape))
+        W = rotation[kept].T * np.sqrt((1 - noise / variances[kept]).clip(0))
+        W = W if factor.axes is None else factor.axes @ W
+        return cls(factor.scale, np.ascontiguousarray(W))
 
     def __call__(self, centred: Array) -> Array:
         """The rows, with each NaN replaced by its conditional mean."""
         mask = np.isnan(centred)
-        if not self.shape.size:
+        if not self.W.size:
             return np.where(mask, 0, centred)
         rows = np.ascontiguousarray(centred * reciprocal(self.scale))
-        _fill(rows, self.shape)
+        _impute_rows(rows, self.W)
         return np.where(mask, rows * self.scale, centred)
 
 
@@ -78,15 +78,15 @@ def _rounded(factor: Factor, near_constant: Array, step: float) -> Factor:
 
 
 @kernel
-def _fill(rows: Array, shape: Array) -> None:
+def _impute_rows(rows: Array, W: Array) -> None:
     for i in range(len(rows)):
         row = rows[i]
         missing = np.flatnonzero(np.isnan(row))
         for j in missing:
             row[j] = 0.0
         if 0 < len(missing) < len(row):
-            part, seen = shape[missing], row @ shape
-            if len(missing) < shape.shape[1]:
+            part, seen = W[missing], row @ W
+            if len(missing) < W.shape[1]:
                 means = np.linalg.solve(np.eye(len(missing)) - part @ part.T, part @ seen)
             else:
                 means = part @ np.linalg.solve(np.eye(len(seen)) - part.T @ part, seen)

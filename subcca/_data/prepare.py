@@ -89,10 +89,10 @@ def moments_of(source: Source) -> Moments:
 
 def _from_sums(moments: Moments, sums: Accumulator | RowSums, seed: Seed) -> Data:
     n_counted = None
-    if moments.given:
+    if moments.arguments:
         _require_enough(moments.n, sums.totals.effective_n, moments.confound_df)
         n_counted = sums.totals.n_counted - moments.confound_df
-    diagnostics = Diagnostics(moments.given, sums.n_dropped, n_counted)
+    diagnostics = Diagnostics(moments.arguments, sums.n_dropped, n_counted)
     return Data(SumResampler(moments, seed), diagnostics, sums)
 
 

@@ -202,6 +202,7 @@ class Encoding:
         return matrix
 
     def _of_numbers(self, j: int, values: Array) -> Array:
+        """A numeric column as it is, or a coded one as indicators; unseen codes lie on the line."""
         if j not in self.coded:
             return values[:, None]
         codes = np.array(self.levels[j], dtype=float)
@@ -237,6 +238,7 @@ class Encoding:
         return np.hstack(parts) if len(parts) > 1 else parts[0]
 
     def _places(self, names: Labels | None, count: int, extra_ok: bool = True) -> list[int]:
+        """The position of each fitted column among the new ones: by name, or else in order."""
         named = self.names and names and (0,) not in (self.names, names)
         if named and (extra_ok or count <= len(self.levels)):
             return locate(self.names or (), names or (), "confounds", "column")

@@ -98,6 +98,7 @@ class Piece(NamedTuple):
 def _pieces(
     X: Any, arguments: RowArguments, work: Work, count: bool
 ) -> list[tuple[Delayed, Piece]]:
+    """A task of ``work`` for each piece. ``count`` first finds the sizes of unknown chunks."""
     form, items = Form.of(X, arguments)
     present = [i for i, item in enumerate(items) if item is not None]
     optimize = sum(is_lazy(items[i]) for i in present) == 1
@@ -166,12 +167,12 @@ def _run(work: Work, form: Form, piece: Piece, *sources: Any) -> Any:
     # A file without ids counts each partition's rows from 0, and a frame without ids all of them.
     frames = [i for i, part in parts.items() if hasattr(part, "iloc")]
     start = piece.place.start if piece.place else 0
-    if all(_counts(chunks[i].index, 0) or _counts(parts[i].index, start) for i in frames):
+    if all(_is_range(chunks[i].index, 0) or _is_range(parts[i].index, start) for i in frames):
         parts |= {i: parts[i].set_axis(parts[frames[0]].index) for i in frames}
     n_items = form.n_tables + 1 + len(form.confound_names or [None])
     with located(f"chunk {piece.number}"):
         return work(*form.rebuilt([parts.get(i) for i in range(n_items)]))
 
 
-def _counts(index: Any, start: int) -> bool:
+def _is_range(index: Any, start: int) -> bool:
     return index.name is None and np.array_equal(index, np.arange(start, start + len(index)))

@@ -30,9 +30,7 @@ class LinedUp:
 def like_table(table: Table, blocks: Sequence[Array], schema: Schema, model: str) -> LinedUp:
     """Every view's block, with its columns where the one table has them."""
     positions = [list(columns) for columns in schema.positions_in(table, model).values()]
-    labels = [
-        columns or range(p) for columns, p in zip(schema.layout.columns, schema.layout.widths)
-    ]
+    labels = [names or range(p) for names, p in zip(schema.layout.columns, schema.layout.widths)]
     fitted = (schema.positions, schema.with_indicators()[1])
     moved = all(positions != [list(columns) for columns in known.values()] for known in fitted)
     return _placed(table, positions, blocks, labels, moved)
@@ -74,12 +72,9 @@ def _placed(
     """The table with the blocks in their positions, and its other columns unchanged."""
     origins: dict[tuple[int, str], int] = {}  # a column that two views have comes back once
     names: list[Hashable] = []
-    for columns, fitted in zip(positions, labels):
-        places = (
-            columns
-            if len(columns) == len(fitted)
-            else np.repeat(columns, source_counts(fitted)).tolist()
-        )
+    for places, fitted in zip(positions, labels):
+        if len(places) != len(fitted):
+            places = np.repeat(places, source_counts(fitted)).tolist()
         for at, label in zip(places, fitted):
             level = label.text if isinstance(label, Level) else ""
             origins.setdefault((at, level), len(names))

@@ -143,9 +143,8 @@ def check_split(layout: Layout, split: Split, is_summed: bool = False) -> None:
     if isinstance(split, Integral):
         agrees = split == len(layout.widths)
     elif isinstance(split, Mapping | str):
-        agrees = is_summed and (
-            tuple(split) == layout.names or (split == "prefix" and layout.named)
-        )
+        same_names = tuple(split) == layout.names or (split == "prefix" and layout.named)
+        agrees = is_summed and same_names
     else:
         agrees = isinstance(split, list | tuple) and tuple(split) == layout.widths
     if not agrees:
@@ -204,8 +203,7 @@ def source_widths(layout: Layout) -> tuple[int, ...]:
 def column_orders(present: Layout, wanted: Layout) -> list[Array]:
     """Where each view's wanted columns are, or -1 for a level that the present ones lack.
 
-    One row of column numbers is arranged as data would be, so the rules of matching stay in one
-    place.
+    A row of column numbers is arranged as data would be, so the matching is written once.
     """
     numbered = [Table(np.arange(w)[None] + 1, c) for w, c in zip(present.widths, present.columns)]
     return [block[0] - 1 for block in Views(numbered).arranged_as(wanted).blocks]

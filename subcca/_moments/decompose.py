@@ -134,9 +134,8 @@ class _View:
         reader = Reader([self.block], [self.shift], [inverse_scale], [directions])
         variances, rotation = np.linalg.eigh(reader.mean_and_covariance()[1])
         deviations = np.sqrt(np.maximum(variances, 0))
-        return not factor.exceeds_rounding(
-            deviations, directions @ rotation, self._rounding()
-        ).any()
+        varies = factor.exceeds_rounding(deviations, directions @ rotation, self._rounding())
+        return not varies.any()
 
     def _reduce_to_row_space(self) -> None:
         rows, mean = np.empty(self.block.shape), np.zeros(len(self.shift))

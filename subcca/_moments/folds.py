@@ -160,7 +160,7 @@ class HostRows:
             if fits := bool((squares(batch) <= max_squares).all()):
                 products += batch
             return fits
-        # New squares for every fold would cost more than a batch's products do.
+        # New sums for every fold would cost more than a batch's products do.
         places, edges = sort_by_fold(self.position, self.n_rows, n_folds)
         read = np.empty((self.n_rows, self.width + 1))
         self._in_parts(lambda rows: self._read(basis, rows, places[rows.start : rows.stop], read))
@@ -182,8 +182,8 @@ class HostRows:
             raise
         return True
 
-    def _in_parts(self, work: Callable[[range], Any], sums_rows: int = 0) -> list[Any]:
-        return in_parts(work, self.n_rows, self.width + _ROW_COST, sums_rows)
+    def _in_parts(self, work: Callable[[range], Any], overhead: int = 0) -> list[Any]:
+        return in_parts(work, self.n_rows, self.width + _ROW_COST, overhead)
 
     def _read(self, basis: Basis, rows: range, places: Array, window: Array) -> None:
         """Put each row's ``[standardized, 1] * sqrt(weight)`` in its place."""
@@ -243,15 +243,15 @@ def sort_by_fold(position: int, count: int, n_folds: int) -> tuple[Array, Array]
 
 @kernel
 def _place(
-    source: Array, shift: Array, factors: Array, roots: Array, places: Array, out: Array, at: int
+    x: Array, shift: Array, inverse_scale: Array, roots: Array, places: Array, out: Array, at: int
 ) -> None:
     # Unsigned indexes spare the short loop numba's test for negative ones.
-    first, width = np.uint64(at), np.uint64(source.shape[1])
-    for i in range(len(source)):
+    first, width = np.uint64(at), np.uint64(x.shape[1])
+    for i in range(len(x)):
         root, place = roots[i], np.uint64(places[i])
         out[place, -1] = root
         for j in range(width):
-            out[place, first + j] = (source[i, j] - shift[first + j]) * factors[first + j] * root
+            out[place, first + j] = (x[i, j] - shift[first + j]) * inverse_scale[first + j] * root
 
 
 @kernel

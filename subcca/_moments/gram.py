@@ -132,17 +132,17 @@ class Reader:
 
 
 def in_parts(
-    work: Callable[[range], Result], n_rows: int, cells: int, sums_rows: int
+    work: Callable[[range], Result], n_rows: int, cells: int, overhead: int
 ) -> list[Result]:
     """Share rows of this many cells among threads, if there are enough of them.
 
-    Each part holds sums as large as ``sums_rows`` rows, which should be few beside its own.
+    Each thread's sums are as large as ``overhead`` rows, which should be few beside its share.
     """
     n_parts = n_rows * cells // _CELLS_PER_THREAD
     if n_parts < 2:
         return [work(range(n_rows))]
-    n_parts = min(n_parts, allowed_threads(), max(2, n_rows // (20 * sums_rows + 1)))
-    if n_parts < allowed_threads() and min(cells, sums_rows) > THREADED_BLAS_WIDTH:
+    n_parts = min(n_parts, allowed_threads(), max(2, n_rows // (20 * overhead + 1)))
+    if n_parts < allowed_threads() and min(cells, overhead) > THREADED_BLAS_WIDTH:
         n_parts = 1  # BLAS's own threads share one square
     ends = [n_rows * part // n_parts for part in range(n_parts + 1)]
     return in_threads(work, [range(*ends[part : part + 2]) for part in range(n_parts)])
@@ -178,13 +178,15 @@ def _initial_scaling(sample: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def _gather(source: Array, shift: Array, factors: Array, out: Array, at: int, sums: Array) -> None:
+def _gather(
+    source: Array, shift: Array, inverse_scale: Array, out: Array, at: int, sums: Array
+) -> None:
     # Unsigned indexes spare the short loop numba's test for negative ones.
     first, width = np.uint64(at), np.uint64(source.shape[1])
     if source.strides[0] >= source.strides[1]:
         for i in range(len(source)):
             for j in range(width):
-                value = (source[i, j] - shift[j]) * factors[j]
+                value = (source[i, j] - shift[j]) * inverse_scale[j]
                 out[i, first + j] = value
                 sums[first + j] += value
         return
@@ -192,7 +194,7 @@ def _gather(source: Array, shift: Array, factors: Array, out: Array, at: int, su
     for top in range(0, len(source), _TILE):
         tile, target = source[top : top + _TILE], out[top : top + _TILE]
         for j in range(width):
-            centre, scale, total = shift[j], factors[j], 0.0
+            centre, scale, total = shift[j], inverse_scale[j], 0.0
             for i in range(len(tile)):
                 value = (tile[i, j] - centre) * scale
                 target[i, first + j] = value

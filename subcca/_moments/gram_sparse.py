@@ -25,35 +25,41 @@ def stays_sparse(blocks: Sequence[Block], shift: Array) -> bool:
 
 
 def add_sparse_products(
-    blocks: Sequence[Block], shift: Array, factors: Array, weights: Array, labels: Array, out: Array
+    blocks: Sequence[Block],
+    shift: Array,
+    inverse_scale: Array,
+    weights: Array,
+    labels: Array,
+    out: Array,
 ) -> None:
     """Add each row's weighted ``[u, 1]' [u, 1]`` to the upper triangle of ``out[label]``.
 
-    ``u`` is ``(x - shift) * factors``, with the blocks side by side.
+    ``u`` is ``(x - shift) * inverse_scale``, with the blocks side by side.
     """
     size = int(_CHUNK_CELLS / (1 + sum(map(cells_per_row, blocks)))) + 1
     for start in range(0, len(weights), size):
         rows = slice(start, start + size)
         table = sparse.hstack([sparse.csr_array(b[rows], dtype=np.float64) for b in blocks], "csr")
-        table = _standardized(table, shift, factors)
+        table = _standardized(table, shift, inverse_scale)
         _add_rows(table.indptr, table.indices, table.data, weights[rows], labels[rows], out)
 
 
-def sparse_times(block: Block, shift: Array, factors: Array, matrix: Array) -> Array:
-    """``((block - shift) * factors) @ matrix``.
+def sparse_times(block: Block, shift: Array, inverse_scale: Array, matrix: Array) -> Array:
+    """``((block - shift) * inverse_scale) @ matrix``.
 
     A column that is mostly 0 is no further from its mean than it varies, so its shift can wait.
     """
     full = np.bincount(block.indices, minlength=len(shift)) > block.shape[0] / 2
-    return _standardized(block, shift * full, factors) @ matrix - (shift * ~full * factors) @ matrix
+    rows = _standardized(block, shift * full, inverse_scale)
+    return rows @ matrix - (shift * ~full * inverse_scale) @ matrix
 
 
-def _standardized(block: Block, shift: Array, factors: Array) -> sparse.csr_array:
+def _standardized(block: Block, shift: Array, inverse_scale: Array) -> sparse.csr_array:
     rows = sparse.csr_array(block, dtype=np.float64, copy=True)
     if shift.any():
         rows -= sparse.csr_array(np.ones((rows.shape[0], 1))) @ sparse.csr_array(shift[None])
     with np.errstate(invalid="ignore", over="ignore"):  # the caller finds the cell
-        rows.data *= factors[rows.indices]
+        rows.data *= inverse_scale[rows.indices]
     return rows
 
 

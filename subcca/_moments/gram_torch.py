@@ -45,11 +45,11 @@ class TensorRows:
 
     def products(self, basis: Basis, n_folds: int) -> Array:
         send = self._views.send
-        shift, factors = send(np.append(basis.shift, 0)), send(np.append(1 / basis.scale, 1))
+        shift, inverse_scale = send(np.append(basis.shift, 0)), send(np.append(1 / basis.scale, 1))
         inverse = None if basis.inverse is None else send(basis.inverse)
         out = shift.new_zeros((1 + n_folds, basis.size + 1, basis.size + 1))
         for rows in self._views.windows(self.n_rows, WINDOW_ROWS_PER_FOLD * max(n_folds, 2)):
-            window = self._window(rows).sub_(shift).mul_(factors)
+            window = self._window(rows).sub_(shift).mul_(inverse_scale)
             if self._weights is not None:
                 window.mul_(send(np.sqrt(self._weights[rows]))[:, None])
             if inverse is not None:

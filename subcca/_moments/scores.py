@@ -1,4 +1,4 @@
-"""Rows through given weights, and what several views' scores give together."""
+"""The scores of rows under given weights, their consensus and their correlations."""
 
 import math
 import sys

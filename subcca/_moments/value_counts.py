@@ -6,6 +6,7 @@ sum of the two. Sums cannot show which columns those are, so the rows' values ar
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -48,7 +49,7 @@ class ValueCounts:
     ) -> "ValueCounts":
         """The counts of blocks of known moments, without reading constant columns to their end."""
         if all(isinstance(b, np.ndarray) and _all_differ(_table(b[: ENOUGH + 1])) for b in blocks):
-            return cls(*_all_cleared(sum(map(len, means))))
+            return _all_cleared(sum(map(len, means)))
         mean, scale = np.concatenate(means), np.concatenate(scales)
         constant = cls.of([np.tile(mean, (min(blocks[0].shape[0], ENOUGH), 1))])
         counted = cls.empty(len(mean)).cleared(scale == 0)._counting(blocks)
@@ -106,7 +107,7 @@ class ValueCounts:
         return ValueCounts(*(np.where(chosen[:, None], *pair) for pair in pairs))
 
     def cleared(self, chosen: Array) -> "ValueCounts":
-        return ValueCounts(*_all_cleared(len(chosen))).where(chosen, self)
+        return _all_cleared(len(chosen)).where(chosen, self)
 
     def _counting(self, blocks: Sequence[Block]) -> "ValueCounts":
         """Count the blocks' values, in place."""
@@ -181,19 +182,11 @@ def _all_differ(rows: Array) -> bool:
     return len(rows) > ENOUGH
 
 
-@kernel
-def _all_cleared(width: int) -> tuple[Array, Array]:
-    values, counts = np.empty((width, ENOUGH)), np.empty((width, ENOUGH), np.int8)
-    for j in range(width):
-        _clear(values, counts, j)
-    return values, counts
-
-
-@kernel
-def _clear(values: Array, counts: Array, j: int) -> None:
-    """Mark a column as cleared, by made-up counts that clear any which they are added to."""
-    for a in range(ENOUGH):
-        values[j, a], counts[j, a] = a, ENOUGH
+@lru_cache(maxsize=16)
+def _all_cleared(width: int) -> ValueCounts:
+    """The counts of columns that are all cleared. They are shared, so they must not be changed."""
+    values = np.tile(np.arange(ENOUGH, dtype=np.float64), (width, 1))
+    return ValueCounts(values, np.full((width, ENOUGH), ENOUGH, np.int8))
 
 
 @kernel
@@ -237,4 +230,5 @@ def _add(values: Array, counts: Array, j: int, value: float, times: int) -> None
             if x + y + z - max(x, y, z) < ENOUGH:
                 return
             break
-    _clear(values, counts, j)
+    for a in range(ENOUGH):  # made-up counts, which clear any column that they are added to
+        values[j, a], counts[j, a] = a, ENOUGH

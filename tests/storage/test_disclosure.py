@@ -224,7 +224,7 @@ def test_a_model_with_a_near_constant_column_saves_without_its_row(pair, path, m
 
     guesses = [loaded.impute([np.array([[np.nan] * 4 + [2]]), None])[0][0, :4]]
     # The loadings are the correlation matrix times the weights, and the imputer knows most of it.
-    shape = result_of(loaded).imputers[0].shape[:4]
+    shape = result_of(loaded).imputers[0].W[:4]
     known = np.linalg.inv(np.eye(4) - shape @ shape.T)
     weights = loaded.weights_[0] * result_of(loaded).components.structure.scales[0][:, None]
     left = loaded.loadings_[0][:4] - known / known.diagonal().mean() @ weights[:4]
