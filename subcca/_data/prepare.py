@@ -89,10 +89,10 @@ def moments_of(source: Source) -> Moments:
 
 def _from_sums(moments: Moments, sums: Accumulator | RowSums, seed: Seed) -> Data:
     n_counted = None
-    if moments.arguments:
+    if moments.given:
         _require_enough(moments.n, sums.totals.effective_n, moments.confound_df)
         n_counted = sums.totals.n_counted - moments.confound_df
-    diagnostics = Diagnostics(moments.arguments, sums.n_dropped, n_counted)
+    diagnostics = Diagnostics(moments.given, sums.n_dropped, n_counted)
     return Data(SumResampler(moments, seed), diagnostics, sums)
 
 
@@ -268,9 +268,9 @@ def _scaled(weights: Array | None, totals: WeightTotals) -> Array:
 def _require_enough(n: int, effective_n: float, df: int) -> None:
     if effective_n - df < FEWEST_ROWS - 1e-9:
         raise ValueError(
-            f"The {n} sample(s) are worth {effective_n:.3g} complete rows of equal weight, and the "
-            f"confounds take {df} of those. At least {FEWEST_ROWS} must be left: add rows, even "
-            "out the weights or drop confounds."
+            f"The {n} sample(s) have an effective sample size of {effective_n:.3g}, and the "
+            f"confounds take {df} of that. At least {FEWEST_ROWS} must be left: add rows, even out "
+            "the weights or drop confounds."
         )
 
 

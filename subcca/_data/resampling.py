@@ -38,7 +38,7 @@ class FoldProducts(NamedTuple):
     products: Array  # of z' z @ right
     sizes: Array
     squares: Callable[[], Array]  # of the standardized columns
-    stretch: Array | None = None  # each view's error on new rows over that on these, if measured
+    tau: Array | None = None  # each view's error on new rows over that on these, if measured
 
 
 @dataclass(eq=False)
@@ -211,8 +211,8 @@ class RowResampler(Resampler):
 
         labels = self._assign_folds(n_folds)
         products = fold_products(moments.whitening_reader(self.views), labels, leave_out, right)
-        stretch = np.sqrt(np.maximum(odds.sum(axis=1) * df_left(moments) / ranks, 1))
-        return FoldProducts(products[:, :-1], np.bincount(labels, weights), squares, stretch)
+        tau = np.sqrt(np.maximum(odds.sum(axis=1) * df_left(moments) / ranks, 1))
+        return FoldProducts(products[:, :-1], np.bincount(labels, weights), squares, tau)
 
     def dominant_row(self, bases: list[Array]) -> str:
         moments, index = self.moments, self.views.index

@@ -80,7 +80,8 @@ class MultiViewTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_key
         A linear model that would give a subject's row away is refused. ``sensitive=True`` keeps
         everything, a stream's latest rows included: it is for your own checkpoints.
         """
-        check_is_fitted(self)
+        if self._state is None:
+            check_is_fitted(self)
         archive.write(to_saved(self, is_sensitive(sensitive)), path)
 
     def __sklearn_clone__(self) -> Self:

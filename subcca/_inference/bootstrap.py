@@ -150,7 +150,7 @@ class Influence:
             values = self._of_gaussian_rows(right)
         else:
             self._folds = resampler.fold_products(right, self._n_folds)
-            self.tau = self.tau if self._folds.stretch is None else self._folds.stretch
+            self.tau = self.tau if self._folds.tau is None else self._folds.tau
             values = self._about_mean(self._folds.products).swapaxes(0, 1)
         jitter = _ROUNDING * (resampler.rng.random(values.shape) - 0.5)
         places = spans(basis.shape[1] for basis in self._bases)

@@ -53,7 +53,7 @@ class Checked(NamedTuple):
 def data_for(result: FitResult, source: Source, random_state: Any) -> Iterator[Checked]:
     """Read rows or moments as the fit did, and hold BLAS's threads while they are worked on."""
     seed, X = checks.seed(random_state), source.X
-    summed_with = X.arguments if isinstance(X, Moments) else ()
+    summed_with = X.given if isinstance(X, Moments) else ()
     result.require_arguments(source.arguments.names + summed_with)
     collected = collect(source, "resampling")
     with blas_for_rows(collected.n, result.schema.layout.widths):

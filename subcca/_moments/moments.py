@@ -111,7 +111,7 @@ class Moments:
         return replace(moments, knows_means=means is not None)
 
     @property
-    def arguments(self) -> tuple[str, ...]:
+    def given(self) -> tuple[str, ...]:
         """Which of "sample_weight" and "confounds" the rows came with."""
         return self.accumulator.arguments if self.accumulator else ()
 

@@ -48,7 +48,7 @@ def test_bad_weights_are_named(views):
         ([1, None] * 200, "nan at row position 1"),
         (["1"] * 400, "holds text"),
         (np.zeros(400), "is zero"),
-        ([1e9] + [1] * 399, "worth 1 complete rows"),
+        ([1e9] + [1] * 399, "effective sample size of 1,"),
     ]:
         with pytest.raises(ValueError, match=message):
             GCCA().fit(views, sample_weight=weights)
