@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from benchmarks.calibration.planner import detected, largest_angle, pilot
@@ -40,6 +40,7 @@ def test_the_planned_n_gives_the_power(rng, widths, correlations):
 
 
 @given(st.integers(1, 300), st.integers(1, 300), st.floats(0.55, 0.99))
+@example(184, 274, 0.5625)
 def test_two_views_give_the_published_limits(p, q, correlation):
     true, shares = np.array([[1, correlation], [correlation, 1]]), np.array([p, q]) / 1000
     cotangents, seen = limit(true, shares)
