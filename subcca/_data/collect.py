@@ -20,7 +20,7 @@ _QUICKER_CELLS = 2**18
 def collect(source: Source, needs: Needs, then: Callable[[Collected], Any] | None = None) -> Any:
     """Return a source's rows or their sums; or what ``then`` makes of those, where the rows are.
 
-    The choice changes time and memory, but neither the result nor what is allowed.
+    The choice changes time and memory, and not the result. ``then`` lets a Dask worker do the fit.
     """
     finish, with_folds = then or _unchanged, needs != "moments"
     if isinstance(source.X, Moments):

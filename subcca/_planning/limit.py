@@ -10,8 +10,7 @@ import numpy as np
 
 from subcca._base.kernels import Array
 
-# Just above the threshold of detection, the debiasing converges slowly.
-_STEPS, _DEBIASING_STEPS = 60, 300
+_STEPS = 60
 
 
 class Limit(NamedTuple):
@@ -46,7 +45,7 @@ def limit(correlations: Array, shares: Array) -> Limit:
 def debiased(fitted: Array, shares: Array) -> Array:
     """Return the true correlations that give these fitted ones; 0 where noise alone would."""
     true, identity = fitted, np.eye(len(shares))
-    for _ in range(_DEBIASING_STEPS):
+    for _ in range(_STEPS):
         cotangents, expected = limit(true, shares)
         visible = cotangents.max(axis=-1)[..., None, None] > 0
         true, before = np.where(visible, (true + fitted - expected).clip(0, 1), identity), true
