@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 import subcca
 from subcca import Moments, Views, bounds, datasets, hermite, load, metrics
+from subcca._model.project import read_views
 from tests.fuzz import cases
 from tests.fuzz.cases import clear_errors_only, mostly, one_of
 from tests.storage import examples
@@ -34,14 +35,18 @@ def share(percent):
     )
 
 
+def as_read(model, X):
+    return read_views(model._open(X)[1])
+
+
 def assert_right(model, X, extras):
     for name in ("weights_", "loadings_", "means_", "pair_correlations_", "shrinkage_"):
         assert all(np.isfinite(own).all() for own in getattr(model, name)), name
     assert all((np.abs(own) < 1 + 1e-6).all() for own in model.loadings_)
     if extras or model.missing != "error" or not model.pair_correlations_.size:
         return
-    blocks = model._read(X).blocks
-    rows = np.asarray(model._read(X), dtype=np.float64)
+    blocks = as_read(model, X).blocks
+    rows = np.asarray(as_read(model, X), dtype=np.float64)
     if np.isnan(rows).any() or len(rows) != model.n_samples_:
         return
     with np.errstate(all="ignore"):
@@ -71,13 +76,13 @@ def use(model, call, X, extras, level, folder):
         except (ValueError, TypeError):
             assert all(value is before[name] for name, value in vars(model).items())
             raise
-        fresh = call != "partial_fit" or "n_samples_" not in before
+        fresh = call != "partial_fit" or before.get("_state") is None
         assert_right(model, X, extras if fresh else {"earlier rows": True})
     elif call in ("transform", "impute", "inverse_transform"):
         given = model.transform(X, **confounds) if call == "inverse_transform" else X
         found = getattr(model, call)(given, **confounds)
         tables = found.values() if isinstance(found, dict) else found
-        if not np.isnan(np.asarray(model._read(X), dtype=float)).any() and not confounds:
+        if not np.isnan(np.asarray(as_read(model, X), dtype=float)).any() and not confounds:
             assert_finite(*tables)
     elif call == "score":
         assert_finite(model.score(X, **confounds))
