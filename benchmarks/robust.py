@@ -21,6 +21,7 @@ SHAPES = {
     "three views": (1000, (8, 12, 10), (2, 1.5)),
     "wide": (100, (300, 200), (9,)),
 }
+PURSUIT_RUNS = 5  # it takes seconds
 SPOILS = [
     (0.0, "cluster", 0, "all"),
     *((share, "cluster", 12, "all") for share in (0.1, 0.2)),
@@ -107,6 +108,8 @@ def peers(runs):
             views, truth = planted(rng := np.random.default_rng(run), n, widths, strengths)
             views = spoiled(rng, views, int(share * n), *spoil)
             for name, model in models.items():
+                if name == "pursuit" and run >= PURSUIT_RUNS:
+                    continue
                 start = time.perf_counter()
                 weights = model.fit(views).weights_[0]
                 spent = 1e3 * (time.perf_counter() - start)

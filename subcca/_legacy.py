@@ -69,9 +69,11 @@ def _linear(name: str, params: dict[str, Any], old: dict[str, Any]) -> Any:
         settings |= {key: target[key] for key in ("criterion", "max_angle") if key in target}
         settings |= {"n_components": k, "missing": old["_missing"]}
         fit = {key: ({"_lone": [], "_sums": None} | old)[was] for key, was in _FIT.items()}
+        fit |= {"dependence": "none", "n_outliers": 0}
         fit["solution"] = build(f"{kind}_solution", fields)
     elif not old.get("_stream"):
         return None  # an estimator that is only another's parameter
+    settings |= {"dependence": "none", "robust": False}  # as these fits were made
     common = {"method": build(f"{kind}_method", settings), "options": build("options", settings)}
     result = build("fit", fit | common) if fit else None
     if not old.get("_stream"):
@@ -98,7 +100,15 @@ def _accumulator(old: dict[str, Any]) -> Any:
         sums = build("fold_sums", sums | renamed | {"max_squares": sums["room"]})
     buffer = tuple(_rows(old["schema"], **batch) for batch in old["held"])
     renamed = {"totals": old["count"], "confounds": columns, "sums": sums, "buffer": buffer}
-    return build("accumulator", old | renamed | {"summed": n - old["n_held"]})
+    return build(
+        "accumulator",
+        old
+        | renamed
+        | {
+            "summed": n - old["n_held"],
+            "seen": build("dependence", {"kind": "none", "inflation": 1.0}),
+        },
+    )
 
 
 def _rows(schema: Any, layout: Any, blocks: Any, weights: Any, confounds: Any, dropped: int) -> Any:

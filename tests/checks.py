@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 from scipy import linalg, stats
 
+from subcca._data.options import Options
 from subcca._data.prepare import prepare
 from subcca._input.rows import RowArguments
 from subcca._input.source import open_source
@@ -52,4 +53,4 @@ def largest_angle(weights, truth, covariance):
 def prepared(X, missing="error", **arguments):
     """The ``Data`` that a fit would see."""
     rows = open_source(X, RowArguments(**arguments), missing=missing).read()
-    return prepare(rows, "resampling", missing)
+    return prepare(rows, "resampling", Options(0, missing, 0, "none", False))

@@ -146,9 +146,10 @@ class RealCell(NamedTuple):
     k: int | str
 
     def model(self):
+        """The rows are drawn with replacement, so their copies are independent draws."""
         if self.method == "filter":
-            return IntersectionFilter(self.k)
-        return GCCA(self.k, criterion=self.method)
+            return IntersectionFilter(self.k, dependence="none")
+        return GCCA(self.k, criterion=self.method, dependence="none")
 
 
 _DIGITS = ("fou", "kar", "zer")

@@ -1,16 +1,21 @@
 """The one choice between the two forms of data: rows in memory, and their sums."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
 from subcca._base.linalg import TALL_RATIO
 from subcca._base.threads import blas_for
+from subcca._data.outliers import may_have_extreme_rows
 from subcca._input.rows import Rows
 from subcca._input.schema import check_split, merged_layout
 from subcca._input.source import Needs, Source
+from subcca._input.views import Views
 from subcca._moments.accumulator import Accumulator, accumulate
+from subcca._moments.copies import find_copies
 from subcca._moments.moments import Moments, from_accumulator
+from subcca._moments.serial import are_autocorrelated
 
 Collected: TypeAlias = Rows | Accumulator | Moments
 
@@ -33,8 +38,10 @@ def collect(source: Source, needs: Needs, then: Callable[[Collected], Any] | Non
             return accumulate(source, with_folds=with_folds).coded_like(source.encoding)
         return accumulate(source, None, partial(_flush_then, then, with_folds), with_folds)
     rows = source.read()
-    if not with_folds and _sums_are_quicker(rows):
-        return finish(Accumulator.empty(rows).add(rows, with_folds=False, buffered=False))
+    if not with_folds and source.dependence != "serial" and _sums_are_quicker(rows):
+        accumulator = replace(Accumulator.empty(rows), dependence="none")
+        accumulator = accumulator.add(rows, with_folds=False, buffered=False)
+        return finish(replace(accumulator, is_screened=True))
     return finish(rows)
 
 
@@ -64,7 +71,17 @@ def _sums_are_quicker(rows: Rows) -> bool:
     """Weighting or adjusting tall rows takes a copy of them, and adjusting their sums does not."""
     n, width = rows.views.shape
     tall = n >= 3 * TALL_RATIO * width and n * width >= _QUICKER_CELLS
-    return bool(rows.arguments) and tall and rows.can_be_summed
+    return bool(rows.arguments) and tall and rows.can_be_summed and not _may_need_rows(rows.views)
+
+
+def _may_need_rows(views: Views) -> bool:
+    """Whether there may be outliers or dependence, which only the rows can settle."""
+    blocks = views.blocks
+    return (
+        are_autocorrelated(blocks)
+        or find_copies(blocks) is not None
+        or may_have_extreme_rows(views)
+    )
 
 
 def _flush_then(then: Callable, with_folds: bool, accumulator: Accumulator) -> Any:

@@ -15,24 +15,32 @@ from subcca._base.linalg import spans
 from subcca._base.threads import in_threads
 from subcca._data.collect import Collected, collect
 from subcca._data.em import Likelihood
+from subcca._data.options import Options
+from subcca._data.outliers import extreme_rows, robust_outliers
 from subcca._data.ppca import impute_table
 from subcca._data.regression import Regression
 from subcca._data.resampling import EMResampler, Resampler, RowResampler, SumResampler
 from subcca._input.blocks import Block, dense
 from subcca._input.missing import is_finite, missing_counts, without_empty_columns
-from subcca._input.rows import Rows
+from subcca._input.rows import FEWEST_GROUPS, RowArguments, Rows, read_rows
 from subcca._input.source import MOST_FOLD_COLUMNS, Needs, Source
 from subcca._input.views import Views
 from subcca._moments.accumulator import Accumulator, WeightTotals
 from subcca._moments.confounds import ConfoundColumns, ConfoundModel
+from subcca._moments.copies import FEW_COPIES, find_copies
 from subcca._moments.factor import epsilons_of
 from subcca._moments.folds import affordable
 from subcca._moments.moments import Moments, RowSums, from_accumulator, measure
+from subcca._moments.pieces import Seen
 from subcca._moments.scores import FEWEST_ROWS
+from subcca._moments.serial import are_autocorrelated, are_autocorrelated_within, standardized
 from subcca._moments.value_counts import ValueCounts
 
 # Full EM needs this many effective rows for each column, and a step within this budget.
 _EM_ROWS, _EM_OPERATIONS = 3, 4e9
+# The longest rows can hide shorter ones, so the search is repeated.
+_OUTLIER_ROUNDS = 3
+_AS_GIVEN = Options(0, "error", 0, "none", False)
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,11 @@ class Diagnostics:
     missing_fraction: float = 0.0
     low_rank_because: str = ""  # why missing values were imputed by PPCA, and not by full EM
     em_converged: bool = True
+    dependence: str = "none"  # a kind of ``Seen``
+    runs: Array | None = None  # each row's group, if the groups are a few time series
+    outliers: tuple[int, ...] = ()  # the positions in X of the rows that were set aside
+    outlier_names: tuple[str, ...] = ()
+    is_summed: bool = False  # whether the rows were seen only in pieces
 
 
 @dataclass(frozen=True)
@@ -61,18 +74,18 @@ class Data:
         return self.resampler.moments
 
 
-def prepare(collected: Collected, needs: Needs, missing: str = "error", seed: Seed = 0) -> Data:
-    """Apply the weights, regress out the confounds, and allow for missing values."""
+def prepare(collected: Collected, needs: Needs, options: Options, seed: Seed = 0) -> Data:
+    """Apply the weights, regress out the confounds, and allow for missing values and outliers."""
     if isinstance(collected, Accumulator) and collected.buffer and not collected.sums:
         collected = collected.buffered_rows()
     if isinstance(collected, Rows):
-        data = _from_rows(collected, missing, seed)
+        data = _with_clusters(*_without_outliers(collected, options, seed), options.dependence)
         return replace(data, rows=data.resampler.complete_rows()) if needs == "rows" else data
     if isinstance(collected, Moments):
         sums = collected.accumulator or RowSums(
             collected, collected.schema, WeightTotals.of(collected.n)
         )
-        return _from_sums(collected, sums, seed)
+        return _from_sums(collected, sums, options, seed)
     if needs != "moments" and collected.width > MOST_FOLD_COLUMNS and not collected.has_few_rows:
         raise ValueError(
             f"Automatic ranks need the rows of more than {MOST_FOLD_COLUMNS:,} columns in memory, "
@@ -80,20 +93,88 @@ def prepare(collected: Collected, needs: Needs, missing: str = "error", seed: Se
             "the ranks as integers, such as those of a fit on a sample of the rows."
         )
     moments = from_accumulator(collected)
-    return _from_sums(moments, moments.to_accumulator().without_folds(), seed)
+    return _from_sums(moments, moments.to_accumulator().without_folds(), options, seed)
 
 
 def moments_of(source: Source) -> Moments:
-    return prepare(collect(source, "moments"), "moments").moments
+    return prepare(collect(source, "moments"), "moments", _AS_GIVEN).moments
 
 
-def _from_sums(moments: Moments, sums: Accumulator | RowSums, seed: Seed) -> Data:
-    n_counted = None
+def _from_sums(moments: Moments, sums: Accumulator | RowSums, options: Options, seed: Seed) -> Data:
+    n_counted, accumulator = None, moments.accumulator
+    seen = accumulator.seen if accumulator and options.dependence != "none" else Seen()
     if moments.given:
         _require_enough(moments.n, sums.totals.effective_n, moments.confound_df)
         n_counted = sums.totals.n_counted - moments.confound_df
-    diagnostics = Diagnostics(moments.given, sums.n_dropped, n_counted)
-    return Data(SumResampler(moments, seed), diagnostics, sums)
+    diagnostics = Diagnostics(
+        moments.given,
+        sums.n_dropped,
+        n_counted,
+        dependence=seen.kind,
+        is_summed=bool(accumulator and not accumulator.is_screened),
+    )
+    return Data(SumResampler(moments, seed, inflation=seen.inflation), diagnostics, sums)
+
+
+def _without_outliers(rows: Rows, options: Options, seed: Seed) -> tuple[Rows, Data]:
+    data, aside = _from_rows(rows, options.missing, seed), list[int]()
+    names: list[str] = []
+    for _ in range(_OUTLIER_ROUNDS if options.robust == "auto" else int(options.robust)):
+        if (views := data.resampler.complete_rows()) is None or 0 in data.moments.ranks:
+            break
+        if options.robust == "auto":
+            outliers = extreme_rows(views, data.moments, rows.weights)
+        else:
+            outliers = robust_outliers(views, rows.weights)
+        if not len(outliers):
+            break
+        if rows.n != data.moments.n:  # the sums have found rows without a number
+            rows = read_rows(rows.schema, rows.views, RowArguments(), "error")
+        aside += (outliers if rows.positions is None else rows.positions[outliers]).tolist()
+        names += rows[outliers].names()
+        rows = rows[np.setdiff1d(np.arange(rows.n), outliers)]
+        data = _from_rows(rows, options.missing, seed)
+    if aside:
+        data = replace(
+            data,
+            diagnostics=replace(
+                data.diagnostics, outliers=tuple(aside), outlier_names=tuple(names)
+            ),
+        )
+    return rows, data
+
+
+def _with_clusters(rows: Rows, data: Data, dependence: str) -> Data:
+    """Make clusters of copies; and time series of groups that are too few to resample."""
+    if rows.groups is not None:
+        if dependence != "serial" and rows.groups.max() + 1 >= FEWEST_GROUPS:
+            return data
+        if dependence == "none" or (dependence == "auto" and not _are_series(rows)):
+            raise ValueError(
+                f"groups has {rows.groups.max() + 1} distinct labels, and resampling needs "
+                f"{FEWEST_GROUPS} independent groups. Give a few sites or batches as confounds, or "
+                "use dependence='serial' if each group is a time series."
+            )
+        diagnostics = replace(data.diagnostics, runs=rows.groups)
+        return replace(
+            data, resampler=replace(data.resampler, groups=None), diagnostics=diagnostics
+        )
+    views = rows.views if rows.n == data.moments.n else data.resampler.complete_rows()
+    if dependence != "auto" or not views or (copies := find_copies(views.blocks)) is None:
+        return data
+    firsts = np.unique(copies, return_index=True)[1]
+    if len(firsts) > FEW_COPIES * len(copies) and are_autocorrelated(views[firsts].blocks):
+        return data
+    diagnostics = replace(data.diagnostics, dependence="copies")
+    return replace(data, resampler=replace(data.resampler, groups=copies), diagnostics=diagnostics)
+
+
+def _are_series(rows: Rows) -> bool:
+    """Whether the rows are autocorrelated within their groups."""
+    groups = np.asarray(rows.groups)
+    order = np.argsort(groups, stable=True)
+    views = standardized([_with_means(block) for block in rows.views[order].blocks])
+    return are_autocorrelated_within(views, groups[order])
 
 
 def _from_rows(rows: Rows, missing: str, seed: Seed) -> Data:
@@ -119,7 +200,7 @@ def _from_adjusted_rows(given: Rows, complete: bool, seed: Seed) -> Data:
     totals = WeightTotals.of(rows.n, rows.weights)
     regression = Regression(rows.confounds, _scaled(rows.weights, totals))
     if complete:
-        resampler, effects = _regress(rows.views, regression, epsilons_of(rows.views))
+        resampler, effects = regress(rows.views, regression, epsilons_of(rows.views))
         share, diagnostics = 1.0, Diagnostics()
     else:
         resampler, effects, share, diagnostics = _with_missing_values(
@@ -165,7 +246,8 @@ def choose_encoding(rows: Rows) -> tuple[Rows, Accumulator | None]:
     if rows.encoding.curved:
         views = rows.views.with_blocks([*map(_with_means, rows.views.blocks)])
         with suppress(FloatingPointError):  # measuring the views will name the huge column
-            accumulator = Accumulator.of(replace(rows, views=views)).flush(with_folds=False)
+            accumulator = replace(Accumulator.of(replace(rows, views=views)), dependence="none")
+            accumulator = accumulator.flush(with_folds=False)
             chosen = accumulator.with_chosen_encoding().confounds
             encoding = chosen.encoding if chosen else encoding
     return replace(rows.encoded_as(encoding), encoding_is_final=True), accumulator
@@ -181,7 +263,7 @@ def _confound_sums(rows: Rows, regression: Regression) -> Any:
     return columns, ValueCounts.of([rows.confounds[:, columns.kept]]), mean, coordinates[1:]
 
 
-def _regress(
+def regress(
     views: Views, regression: Regression, epsilons: tuple[float, ...]
 ) -> tuple[Resampler, list[Array]]:
     """Unweighted rows that have the moments of the weighted residuals; and the effects."""
@@ -217,7 +299,7 @@ def _with_missing_values(
             reason += f" (the emptiest is {names[by_column.argmin()]})"
         table, share = impute_table(table, regression), float(overlap[i, j])
         imputed = views.with_blocks([table[:, span] for span in spans(layout.widths)])
-        resampler, effects = _regress(imputed, regression, epsilons_of(views))
+        resampler, effects = regress(imputed, regression, epsilons_of(views))
     else:
         likelihood = Likelihood(table, regression, layout, share)
         (moments, effects), converged = likelihood.estimates(), likelihood.converged
@@ -234,7 +316,7 @@ def _with_missing_values(
 def _imputed(views: Views, regression: Regression) -> Resampler:
     """With each view imputed from itself alone, so that no correlation is invented."""
     blocks = [impute_table(dense(block).astype(np.float64), regression) for block in views.blocks]
-    resampler = _regress(views.with_blocks(blocks), regression, epsilons_of(views))[0]
+    resampler = regress(views.with_blocks(blocks), regression, epsilons_of(views))[0]
     return replace(resampler, present=missing_counts(views) < views.layout.widths)
 
 

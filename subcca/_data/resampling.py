@@ -51,6 +51,10 @@ class Resampler(ABC):
     imputed: "Callable[[], Resampler] | None" = None  # each view imputed from itself
     nuisance: Array | None = None  # the directions among the rows that were regressed out
     present: Array | None = None  # (n, views): in imputed rows, which views each really has
+    # For serial dependence: rows to test on, frequencies to bootstrap, and the variance inflation.
+    filtered: "Callable[[], list[Resampler]] | None" = None
+    spectral: "Callable[[], Resampler] | None" = None
+    inflation: float | None = None
     assumed_gaussian: bool = field(default=False, init=False)
 
     @property
@@ -93,7 +97,7 @@ class Resampler(ABC):
         return None
 
     def complete_rows(self) -> Views | None:
-        return self.imputed().complete_rows() if self.imputed else None
+        return self._imputed_stage.complete_rows() if self._imputed_stage else None
 
     def kfold(self, k: int) -> tuple[list[Array], Array] | None:
         """Standardized rows of each view, and a fold for each row that ignores their order."""
@@ -104,13 +108,22 @@ class Resampler(ABC):
         return views, (np.argsort(np.argsort(np.bincount(groups, sizes))) % k)[groups]
 
     @property
-    def stages(self) -> list["Resampler"]:
-        """The resamplers that a component must convince; the first component, only the first.
+    def stages(self) -> list[tuple["Resampler", int]]:
+        """The resamplers that components must convince, each from some component on.
 
         Flipping imputed rows tests a first component exactly, whatever the tails. But imputing can
         blur one component into several, so the later ones must convince EM's folds too.
         """
-        return [self._imputed_stage or self]
+        return [(stage, 0) for stage in (*self._filtered_stages, self._imputed_stage or self)]
+
+    @property
+    def for_bootstrap(self) -> list["Resampler"]:
+        """The resamplers of which an error bar takes the worst."""
+        return [self, replace(self.spectral(), seed=self.rng)] if self.spectral else [self]
+
+    @cached_property
+    def _filtered_stages(self) -> list["Resampler"]:
+        return [replace(stage, seed=self.rng) for stage in self.filtered()] if self.filtered else []
 
     @cached_property
     def _imputed_stage(self) -> "Resampler | None":
@@ -136,9 +149,9 @@ class Resampler(ABC):
 
     @property
     def independent_n(self) -> float:
-        """The effective sample size if the rows of each cluster are alike."""
-        if self.groups is None:
-            return float(self.moments.effective_n)
+        """The effective sample size after serial dependence, or if clusters' rows are alike."""
+        if self.groups is None or self.inflation is not None:
+            return float(self.moments.effective_n) / (self.inflation or 1)
         sizes = np.bincount(self.groups)
         return float(self.moments.effective_n * sizes.sum() / (sizes @ sizes))
 
@@ -196,11 +209,11 @@ class RowResampler(Resampler):
             of_cluster = self._leverage(members @ self.rows)[:, groups]
 
         def leave_out(rows: slice, chunk: Array) -> None:
-            leverage = self._leverage(chunk)
+            of_row = leverage = self._leverage(chunk)
             if of_cluster is not None:
                 leverage = np.maximum(leverage, of_cluster[:, rows])
-            odds[:, rows] = leverage / (1 - leverage)
-            weights[rows] = 1 + odds[widest, rows].sum(axis=0)
+            odds[:, rows] = of_row / (1 - leverage)
+            weights[rows] = 1 + (leverage / (1 - leverage))[widest].sum(axis=0)
             chunk *= np.sqrt(weights[rows])[:, None]
 
         def squares() -> Array:
@@ -243,6 +256,16 @@ class RowResampler(Resampler):
     def _leverage(self, rows: Array) -> Array:
         squares = squared_lengths(*(rows[:, span] for span in spans(self.moments.ranks))).T
         return np.minimum(squares / (self.moments.n - 1) / df_left(self.moments), _MOST_LEVERAGE)
+
+
+class FrequencyResampler(RowResampler):
+    """The rows' cosine transform, whose coefficients are nearly independent in a time series."""
+
+    def dominant_row(self, bases: list[Array]) -> str:
+        slow = (
+            "one slow drift or cycle carries a component; make it a confound, or take differences"
+        )
+        return super().dominant_row(bases) and slow
 
 
 class SumResampler(Resampler):
@@ -314,8 +337,8 @@ class EMResampler(SumResampler):
         return True
 
     @property
-    def stages(self) -> list[Resampler]:
-        return [*super().stages, self]
+    def stages(self) -> list[tuple[Resampler, int]]:
+        return [*super().stages, (self, 1)]
 
     def kfold(self, k: int) -> None:
         return None

@@ -31,6 +31,12 @@ class GCCA(LinearEstimator):
         The chance that ``rank_`` counts a dimension of pure noise.
     missing : {"error", "drop", "em"}, default "error"
         What to do with missing cells: refuse them, use the complete rows, or use every row.
+    dependence : {"auto", "serial", "none"}, default "auto"
+        Whether tests and error bars allow for time order, adjacent repeats and copies of rows.
+        "auto" looks for them, and "serial" declares an order. The weights do not depend on it.
+    robust : "auto" or bool, default "auto"
+        "auto" sets aside the few rows that alone would make a component, and warns. True
+        withstands a fifth of bad rows. False keeps every row.
     view_weights : one number for each view, optional
         A pair of views counts in the criterion for the product of their weights.
     output : {"views", "consensus"}, default "views"
@@ -58,6 +64,10 @@ class GCCA(LinearEstimator):
     n_components_, n_views_, n_iter_, n_samples_, n_features_in_ : int
     effective_n_ : float
         The effective sample size, after weights, missing values and confounds.
+    dependence_ : {"none", "serial", "copies"}
+        What was seen of the rows.
+    n_outliers_ : int
+        The rows that were set aside, which ``n_samples_`` does not count.
     converged_ : bool
     view_names_ : list
     feature_names_in_ : array
@@ -78,6 +88,8 @@ class GCCA(LinearEstimator):
         shrinkage: Any = "auto",
         significance: float = 0.01,
         missing: str = "error",
+        dependence: str = "auto",
+        robust: bool | str = "auto",
         view_weights: Any = None,
         output: str = "views",
         max_iter: int = Stopping.max_iter,
@@ -90,6 +102,8 @@ class GCCA(LinearEstimator):
         self.shrinkage = shrinkage
         self.significance = significance
         self.missing = missing
+        self.dependence = dependence
+        self.robust = robust
         self.view_weights = view_weights
         self.output = output
         self.max_iter = max_iter

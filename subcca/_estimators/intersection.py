@@ -30,7 +30,7 @@ class IntersectionFilter(LinearEstimator):
         pairwise subspaces. 0 asks for an exact intersection.
     weighting : {"precision", "uniform"}, default "precision"
         "precision" trusts strongly correlated pairs more. Ranks are chosen with uniform weights.
-    shrinkage, significance, missing, output, random_state
+    shrinkage, significance, missing, dependence, robust, output, random_state
         As in ``GCCA``.
 
     Attributes
@@ -63,6 +63,8 @@ class IntersectionFilter(LinearEstimator):
         shrinkage: Any = "auto",
         significance: float = 0.01,
         missing: str = "error",
+        dependence: str = "auto",
+        robust: bool | str = "auto",
         output: str = "views",
         random_state: Any = 0,
     ) -> None:
@@ -74,6 +76,8 @@ class IntersectionFilter(LinearEstimator):
         self.shrinkage = shrinkage
         self.significance = significance
         self.missing = missing
+        self.dependence = dependence
+        self.robust = robust
         self.output = output
         self.random_state = random_state
 

@@ -8,19 +8,23 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from sklearn.utils import Tags
 
+from subcca._base.kernels import Array
 from subcca._base.threads import lock_of
 from subcca._data.collect import collect
+from subcca._data.options import Options
 from subcca._estimators.transformer import MultiViewTransformer, fitted
 from subcca._inference.certificate import Certificate
 from subcca._inference.intervals import Intervals
 from subcca._inference.permutation import PermutationTest
 from subcca._input.rows import RowArguments
+from subcca._input.schema import Schema
 from subcca._input.source import Source, open_source
 from subcca._methods.protocol import Method
 from subcca._model import error_bars, project, reconstruct, tables
 from subcca._model.disclosure import for_file
 from subcca._model.fit import fit_linear, warn_all
-from subcca._model.result import FitResult, Options
+from subcca._model.outliers import outliers
+from subcca._model.result import FitResult
 from subcca._model.stream import Stream, add_batch, for_pickle
 from subcca._model.summary import Summary, summarize
 from subcca._model.validate import data_for
@@ -38,6 +42,8 @@ class LinearEstimator(MultiViewTransformer):
     views: Any
     shrinkage: Any
     missing: str
+    dependence: str
+    robust: Any
     random_state: Any
 
     weights_ = fitted("_result.components.weights")
@@ -45,6 +51,8 @@ class LinearEstimator(MultiViewTransformer):
     means_ = fitted("_result.means")
     shrinkage_ = fitted("_result.shrinkage")
     effective_n_ = fitted("_result.effective_n")
+    dependence_ = fitted("_result.dependence")
+    n_outliers_ = fitted("_result.n_outliers")
     n_samples_ = fitted("_fitted.n_samples")
 
     # A splitter's groups may be a few sites, so they come only on request.
@@ -79,9 +87,9 @@ class LinearEstimator(MultiViewTransformer):
         """
         method, options = settings_of(self)
         arguments = RowArguments(sample_weight, confounds, groups)
-        source = open_source(X, arguments, self.views, options.missing, model=type(self).__name__)
+        source = self._source(X, arguments, options)
         fit = partial(fit_linear, method=method, options=options)
-        result = warn_all(collect(source, method.needs, then=fit))
+        result = warn_all(collect(source, options.needs(method.needs), then=fit))
         with lock_of(self):
             self._state = result
         return self
@@ -96,10 +104,7 @@ class LinearEstimator(MultiViewTransformer):
         """
         (method, options), arguments = settings_of(self), RowArguments(sample_weight, confounds)
         with lock_of(self):
-            settings = self.views, options.missing, self._state and self._state.schema
-            source = open_source(
-                X, arguments, *settings, model=type(self).__name__, new_levels=True
-            )
+            source = self._source(X, arguments, options, self._state and self._state.schema)
             self._state = add_batch(self._state, source, method, options)
         return self
 
@@ -303,6 +308,15 @@ class LinearEstimator(MultiViewTransformer):
         result, source = self._open(X, sample_weight, confounds, groups)
         return tables.sharing(result, source, max_angle, random_state)
 
+    def outliers(
+        self, X: Any, *, confounds: Any = None, sample_weight: Any = None, groups: Any = None
+    ) -> Array:
+        """A boolean for each row. For the fitted rows, it marks those that ``fit`` set aside.
+
+        Any other row is marked if it lies far from the fitted ones, in a view or in its scores.
+        """
+        return outliers(*self._open(X, sample_weight, confounds, groups))
+
     def loadings(self) -> "pd.DataFrame":
         """Each column's correlation with its own view's scores, indexed by view and feature."""
         return tables.loadings(self._result)
@@ -348,6 +362,13 @@ class LinearEstimator(MultiViewTransformer):
                 self._state = state = replace(state, result=state.solve())
             return state.solve() if isinstance(state, Stream) else state
 
+    def _source(
+        self, X: Any, arguments: RowArguments, options: Options, schema: Schema | None = None
+    ) -> Source:
+        """X as rows to fit, which may add levels to the schema of any earlier batches."""
+        settings = self.views, options.missing, schema, None, type(self).__name__
+        return open_source(X, arguments, *settings, new_levels=True, dependence=options.dependence)
+
     def _open(self, X: Any, *arguments: Any, **named: Any) -> tuple[FitResult, Source]:
         """One result for a whole call, and X as rows to be read as the fitted ones were."""
         result = self._result
@@ -361,7 +382,13 @@ class LinearEstimator(MultiViewTransformer):
 def settings_of(model: LinearEstimator) -> tuple[Method, Options]:
     """Check a model's parameters, and return them as values that ``set_params`` cannot reach."""
     model._is_consensus()
-    return model._method(), Options(copy.copy(model.shrinkage), model.missing, model.random_state)
+    return model._method(), Options(
+        copy.copy(model.shrinkage),
+        model.missing,
+        model.random_state,
+        model.dependence,
+        model.robust,
+    )
 
 
 def result_of(model: LinearEstimator) -> FitResult:

@@ -77,7 +77,9 @@ def classical_test(
     """
     spelled = statistic.lower().replace("_", "-") if isinstance(statistic, str) else statistic
     name = choice("statistic", spelled, _STATISTICS)
-    moments = moments_of(open_source(X, RowArguments(confounds=confounds), views))
+    moments = moments_of(
+        open_source(X, RowArguments(confounds=confounds), views, dependence="none")
+    )
     n, ranks = moments.effective_n, moments.ranks
     if len(ranks) != 2:
         raise ValueError(f"These tests compare two views, and X has {len(ranks)}. Pass a pair.")

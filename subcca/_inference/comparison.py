@@ -69,7 +69,7 @@ class Comparison:
         x, *rest = (winsorize_rows(z, n, float(np.vdot(z, z)) / n) for z in blocks)
         y = np.hstack(rest) @ self.whitener
         few = min(resampler.n_units, self.moments.effective_n) < MIN_UNSHRUNK_RATIO * dimensions
-        groups = self._groups([x, y]) if few else resampler.groups
+        groups = resampler.groups
         rows, lengths = Residuals.of([x, y, self._nuisance], groups), squared_lengths(x, y)
         if groups is not None:
             totals = np.column_stack([np.bincount(groups, side) for side in lengths.T])
@@ -83,7 +83,7 @@ class Comparison:
     def _in_ridge_metric(self, views: Sequence[int]) -> tuple[dict[int, Side], Residuals]:
         factors, shrinkage = self.moments.factors, self.whitening.shrinkage
         blocks = [self._rows(i) @ factors[i].root if shrinkage[i] else self._rows(i) for i in views]
-        groups = self._groups(blocks)
+        groups = self.resampler.groups
         blocks += [self._nuisance] * len(views)
         if (present := self.resampler.present) is not None:
             blocks = [block * present[:, [i]] for block, i in zip(blocks, [*views, *views])]
@@ -98,31 +98,13 @@ class Comparison:
         nuisance = self.resampler.nuisance
         return np.ones((self.moments.n, 1)) if nuisance is None else nuisance
 
-    def _groups(self, blocks: list[Array]) -> Array | None:
-        groups, rank = self.resampler.groups, max(self.R.sizes) + self.moments.confound_df
-        return _copies(np.hstack(blocks), rank) if groups is None else groups
-
     def _rows(self, view: int) -> Array:
         return self.resampler.rows[:, self.R.spans[view]]
 
 
-def _copies(rows: Array, rank: int) -> Array | None:
-    """Return a cluster label for each row, the same for exact copies, or None.
-
-    Equal rows count as copies, and not as ties of discrete values, only if the distinct rows are
-    so few that a view and the confounds span them all.
-    """
-    if len(rows) <= rank + 1:
-        return None
-    hashes = rows @ np.random.default_rng(0).standard_normal(rows.shape[1])
-    order = hashes.argsort()
-    labels = np.cumsum(np.diff(hashes[order], prepend=hashes.min()) > 1e-9 * hashes.std())
-    return labels[order.argsort()] if labels[-1] <= rank else None
-
-
-def stages_of(whitening: Whitening, resampler: Resampler) -> list[Stage]:
-    """Return the stages of a test, each with the fit's shrinkage. Only EM has two."""
+def stages_of(whitening: Whitening, resampler: Resampler) -> list[tuple[Stage, int]]:
+    """Return the stages of a test, with the fit's shrinkage, and the first component of each."""
     return [
-        (whitening if stage is resampler else whiten(stage.moments, whitening.shrinkage), stage, {})
-        for stage in resampler.stages
+        ((whitening if s is resampler else whiten(s.moments, whitening.shrinkage), s, {}), first)
+        for s, first in resampler.stages
     ]

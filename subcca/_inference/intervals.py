@@ -5,6 +5,7 @@ Where the population could, the component is not identified, and its intervals a
 """
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import combinations
 
 import numpy as np
@@ -82,7 +83,11 @@ def intervals(
     if (reason := why_unidentified(estimand, data)) or not any(W.size for W in fitted):
         return _unidentified(data.moments, fitted, reason, level)
     linearization = estimand.linearize(data.moments)
-    return _intervals(linearization, estimand.is_significant, fitted, data.resampler, level, draws)
+    significant, resamplers = estimand.is_significant, data.resampler.for_bootstrap
+    return reduce(
+        _hull,
+        (_intervals(linearization, significant, fitted, r, level, draws) for r in resamplers),
+    )
 
 
 def _intervals(

@@ -13,6 +13,11 @@ Perturb = Callable[[int, Array], Array]
 # Whether each gap could be due to chance, given its influence values.
 IsInsignificant = Callable[[Array, Array], Array]
 
+LONG_MEMORY = (
+    "the rows depend on each other over much of a batch or chunk, which their sums cannot allow "
+    "for; give longer pieces, shuffle rows that were only sorted, or fit in memory"
+)
+
 
 class Perturbation(NamedTuple):
     """What sampling error can do to a solution."""
@@ -57,6 +62,8 @@ class Estimand(Protocol):
 
 def why_unidentified(estimand: Estimand, data: Data) -> str:
     """Why these rows give no solution without shrinkage, or ""."""
+    if data.diagnostics.dependence == "long":
+        return LONG_MEMORY
     if data.moments.is_degenerate:
         return too_few_rows(data.moments.effective_n)
     return data.diagnostics.low_rank_because or estimand.why_not_linearized(data.moments.ranks)

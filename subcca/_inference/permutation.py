@@ -69,10 +69,10 @@ def stepwise_test(
     else:
         sets = [[(i, [j for j in range(m) if j != i]) for i in range(m)]]
         null = "no view shares k dimensions with the others"
-    stages = list(enumerate(stages_of(whitening, resampler)))
+    stages = [(first, stage) for stage, first in stages_of(whitening, resampler) if first < k]
     outcomes: list[list[_Outcome]] = [[] for _ in range(k)]
     draws.bar.total = sum(max(k - first, 0) for first, _ in stages) * len(sets)
-    for (first, stage), members in product(stages[:k], sets):
+    for (first, stage), members in product(stages, sets):
         max_test = _MaxTest([Comparison(*stage, *pair) for pair in members], draws)
         for step in range(first, k):
             outcomes[step].append(max_test.test(step, stage[1].new_seed()))

@@ -1,6 +1,7 @@
 """Sequential tests of rank: Tracy-Widom screens, then sign flips (docs/inference.md, "Ranks")."""
 
 import math
+import sys
 from functools import reduce
 from itertools import combinations
 
@@ -46,20 +47,22 @@ def pairwise_ranks(
     return ranks
 
 
-def _count(stages: list[Stage], view: int, others: list[int], level: float, known: int) -> int:
+def _count(
+    stages: list[tuple[Stage, int]], view: int, others: list[int], level: float, known: int
+) -> int:
     """Return the number of shared dimensions, given that it is at least ``known``."""
-    first, *later = (_RankTest(*stage, view, others) for stage in stages)
-    rank, known = first.count(level, known), max(known, 1)
-    for test in later:
-        rank = min(rank, test.count(level, known)) if rank > known else rank
+    rank = sys.maxsize
+    for stage, first in stages:
+        if rank > max(known, first):
+            rank = min(rank, _RankTest(*stage, view, others).count(level, max(known, first), rank))
     return rank
 
 
 class _RankTest(Comparison):
     """Tests the canonical correlations between one view and some others, strongest first."""
 
-    def count(self, level: float, known: int) -> int:
-        ceiling = min(self.p, self.q, int(self.moments.effective_n) - 2)
+    def count(self, level: float, known: int, most: int) -> int:
+        ceiling = min(self.p, self.q, int(self.moments.effective_n) - 2, most)
         if known >= ceiling:
             return known
         if self.needs_shrinkage(self.resampler.shrinks_below):
@@ -70,7 +73,7 @@ class _RankTest(Comparison):
         correlations = np.sqrt(np.linalg.eigvalsh(gram)[::-1].clip(0, 1))
         step = np.arange(len(correlations))
         thresholds = noise_threshold(self.moments.effective_n - step, p - step, q - step, level)
-        ceiling = known + _leading_passes((correlations > thresholds)[known:])
+        ceiling = known + _leading_passes((correlations > thresholds)[known:most])
         if ceiling == known or self.resampler.assume_gaussian(p + q):
             return ceiling
         known += _leading_passes(self._passes_strict_test(cross, ceiling, level)[known:])

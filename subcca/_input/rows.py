@@ -91,6 +91,14 @@ class Rows:
         positions = rows if self.positions is None else self.positions[rows]
         return replace(kept, groups=groups, positions=positions)
 
+    def names(self) -> list[str]:
+        """For messages: each row's label, or else its position in X."""
+        if self.views.index is not None:
+            return [*map(repr, self.views.index.tolist())]
+        return [
+            f"position {at}" for at in (range(self.n) if self.positions is None else self.positions)
+        ]
+
     def copy(self) -> "Rows":
         """The rows with their blocks copied, as callers reuse their buffers."""
         blocks = [block.copy() for block in self.views.blocks]
@@ -210,14 +218,9 @@ def read_groups(groups: Any, views: Views, used: Array) -> Array:
         )
     # Numbered as they first appear, so that the labels' type and spelling change nothing.
     _, first, numbers = np.unique(labels, return_index=True, return_inverse=True)
-    if len(first) < FEWEST_GROUPS:
-        raise ValueError(
-            f"groups has {len(first)} distinct labels, and resampling needs {FEWEST_GROUPS} "
-            "independent groups at the least. Give a few sites or batches as confounds, and "
-            "leave groups out."
-        )
     sizes = np.bincount(numbers)
-    if (effective_n := len(numbers) ** 2 / np.sum(sizes**2.0)) < _FEWEST_EFFECTIVE_GROUPS:
+    effective_n = len(numbers) ** 2 / max(np.sum(sizes**2.0), 1)
+    if len(sizes) >= FEWEST_GROUPS and effective_n < _FEWEST_EFFECTIVE_GROUPS:
         raise ValueError(
             f"The largest of the groups has {sizes.max()} of the {len(numbers)} rows, so the "
             f"effective number of groups is only {effective_n:.1f}, and resampling needs "

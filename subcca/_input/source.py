@@ -41,6 +41,7 @@ class Source:
     encoding: Encoding | None = None
     model: str = "Moments"  # for messages
     new_levels: bool = False  # whether X may add levels to the schema, as a stream's batch may
+    dependence: str = "auto"
 
     is_on_host: ClassVar[bool] = True
     is_remote: ClassVar[bool] = False
@@ -90,7 +91,10 @@ class Source:
         if self.arguments.groups is not None:
             return f"groups= does not work {where}. Keep one row of each group, or {remedy}."
         if needs == "rows":
-            return f"{self.model} needs every row, so it does not work {where}. Instead, {remedy}."
+            return (
+                f"This {self.model} needs every row, for its method or for robust=True, so it does "
+                f"not work {where}. Instead, {remedy}."
+            )
         return ""
 
     def require_sums_suffice(self, needs: Needs) -> None:

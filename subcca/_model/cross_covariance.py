@@ -26,7 +26,7 @@ def normalized_cross_covariances(
     ``R[i, j]`` are that pair's canonical correlations.
     """
     refuse_confounds(X)
-    moments = moments_of(open_source(X, RowArguments(), views))
+    moments = moments_of(open_source(X, RowArguments(), views, dependence="none"))
     width, names = sum(moments.widths), moments.layout.names
     require_memory(width**2, f"A cross-covariance of {width:,} columns", "Select fewer columns.")
     turns = []

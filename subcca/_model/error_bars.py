@@ -9,6 +9,7 @@ import numpy as np
 from subcca._base import checks
 from subcca._base.draws import drawing
 from subcca._base.threads import blas_for
+from subcca._data.dependence import REPORTED
 from subcca._data.prepare import Data
 from subcca._data.resampling import SumResampler
 from subcca._inference.certificate import NOTHING_FOUND, Bound, Certificate, resampled_bounds
@@ -43,7 +44,10 @@ def certify(
     count = checks.resamples(n_resamples, 1 - level) * (method != "wedin")
     (data, directions, held_out), solution, m = checked, result.solution, len(result.means)
     weighted_or_grouped = {"sample_weight", "groups"} & set(data.diagnostics.arguments)
-    if method != "bootstrap" and (data.diagnostics.missing_fraction or weighted_or_grouped):
+    dependent = data.diagnostics.dependence in REPORTED
+    if method != "bootstrap" and (
+        data.diagnostics.missing_fraction or weighted_or_grouped or dependent
+    ):
         raise ValueError(
             f"method={method!r} assumes independent rows, complete and of equal weight. "
             "Use the default."
@@ -65,9 +69,11 @@ def certify(
     else:
         linearization, gaussian = solution.linearize(data.moments), method == "gaussian"
         with drawing("certify", count, n_jobs, steps=m) as draws:
-            bounds = resampled_bounds(
-                linearization, directions, data.resampler, level, gaussian, draws
-            )
+            each = [
+                resampled_bounds(linearization, directions, resampler, level, gaussian, draws)
+                for resampler in data.resampler.for_bootstrap
+            ]
+        bounds = [max(view, key=lambda bound: bound.angle) for view in zip(*each)]
     angles, reasons, sampled, _ = zip(*bounds)
     names, notes = result.schema.layout.names, tuple(_notes(result, checked, bounds, method))
     return Certificate(

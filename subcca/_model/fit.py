@@ -1,24 +1,24 @@
 """``fit_linear``: the whole of a linear fit, as a function from rows or sums to a result."""
 
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from subcca._base import checks
 from subcca._base.linalg import TALL_RATIO, spans
 from subcca._base.threads import blas_for_rows
 from subcca._data.collect import Collected
+from subcca._data.dependence import REPORTED, allow_for_order
+from subcca._data.options import Options
 from subcca._data.ppca import Imputer
 from subcca._data.prepare import Data, prepare
 from subcca._inference.null import NullModel
 from subcca._input.layout import for_each_view
 from subcca._input.schema import Schema, require_several
 from subcca._methods.protocol import Method, Solution
-from subcca._model.repeats import repeated_columns
-from subcca._model.result import FitResult, Options
+from subcca._model.notes import notes_about, warnings_about
+from subcca._model.result import FitResult
 from subcca._moments.moments import Moments
 from subcca._moments.scores import FEWEST_ROWS
 from subcca._spectral.whitening import Whitening, automatic_shrinkage, whiten
@@ -28,10 +28,15 @@ def fit_linear(collected: Collected, method: Method, options: Options) -> FitRes
     schema, seed = collected.schema, checks.seed(options.random_state)
     require_several(schema.layout)
     with blas_for_rows(collected.n, schema.layout.widths):
-        data = prepare(collected, method.needs, options.missing, seed)
+        data = prepare(collected, method.needs, options, seed)
         check_support(data.moments)
+        data = allow_for_order(data, options.dependence)
         whitening = whiten(data.moments, choose_shrinkage(options.shrinkage, data))
         solution = method.solve(whitening, data)
+        # A drift that is faint in every column can still make a component, and shows in its scores.
+        seen, data = data, allow_for_order(data, options.dependence, solution.components.weights)
+        if data is not seen and method.needs != "moments":
+            solution = method.solve(whitening, data)
         return _result(schema, method, options, data, whitening, solution)
 
 
@@ -87,7 +92,7 @@ def _result(
         near_constant.nonzero()[0].tolist(),
         not (moments.is_degenerate or data.diagnostics.low_rank_because),
     )
-    raised = (*_warnings(whitening, data, checks.is_auto(options.shrinkage)), *solution.warnings)
+    raised = (*warnings_about(whitening, data, method, options), *solution.warnings)
     return FitResult(
         schema,
         method,
@@ -105,64 +110,9 @@ def _result(
         ),
         whitened=moments.whitened if can_plan else None,
         near_constant=places,
-        notes=[*_notes(data), *map(str, raised)],
+        notes=[*notes_about(data, options, solution), *map(str, raised)],
         sums=data.sums,
+        dependence=REPORTED.get(data.diagnostics.dependence, "none"),
+        n_outliers=len(data.diagnostics.outliers),
         warnings=raised,
     )
-
-
-def _warnings(whitening: Whitening, data: Data, automatic: bool) -> Iterator[Warning]:
-    moments, layout, counted = data.moments, data.moments.layout, data.diagnostics.n_counted or 0
-    for a, b in repeated_columns(moments):
-        yield UserWarning(
-            f"{layout.column(*a)} is the same as {layout.column(*b)}, up to units, so those views "
-            "correlate perfectly. If it is a row id or was included twice, drop it."
-        )
-    unshrunk = sorted((r, i) for i, r in enumerate(moments.ranks) if not whitening.shrinkage[i])
-    overcounted = automatic and counted > TALL_RATIO * moments.n
-    if overcounted and moments.samples_per_dimension < TALL_RATIO and not moments.is_degenerate:
-        yield UserWarning(
-            f"The weights are whole numbers, so the automatic shrinkage counts {counted:,.0f} "
-            f"rows, where there are {moments.n:,}. Unless they are counts, divide them by their "
-            "sum."
-        )
-    elif len(unshrunk) > 1 and unshrunk[-1][0] + unshrunk[-2][0] >= moments.effective_n:
-        yield UserWarning(
-            f"{layout.view(unshrunk[-2][1])} and {layout.view(unshrunk[-1][1])} have too many "
-            f"columns for {moments.effective_n:.0f} rows: without shrinkage, even noise correlates "
-            "perfectly. Use shrinkage='auto'."
-        )
-    if data.resampler.assumed_gaussian:
-        yield UserWarning(
-            "These moments have no rows to resample, so the ranks assume Gaussian rows, and heavy "
-            "tails would inflate them. Fit on the rows, or give the ranks as integers."
-        )
-    if not data.diagnostics.em_converged:
-        yield ConvergenceWarning(
-            "EM had not converged, so too much is missing. Drop the emptiest columns."
-        )
-
-
-def _notes(data: Data) -> Iterator[str]:
-    """What a summary should say of the rows."""
-    moments, diagnostics = data.moments, data.diagnostics
-    if diagnostics.n_dropped:
-        yield f"{diagnostics.n_dropped:,} rows were left out, as incomplete or of weight 0."
-    if model := moments.confound_model:
-        df = moments.confound_df
-        yield f"The confounds were regressed out, and took {df} of the degrees of freedom."
-        for j in model.encoding.curved:
-            yield (
-                f"A line does not fit the effects of {model.encoding.where(j)}, so each of its "
-                f"{len(model.encoding.levels[j] or ())} common values has its own, as labels would."
-            )
-    if diagnostics.missing_fraction:
-        how = "and EM used every row"
-        if diagnostics.low_rank_because:
-            how = f"and were imputed from a low-rank model: {diagnostics.low_rank_because}"
-        yield f"{diagnostics.missing_fraction:.1%} of the cells were missing, {how}."
-    if "groups" in diagnostics.arguments:
-        yield "The noise level allows for the groups at their worst, with alike rows in each."
-    if diagnostics.n_counted is not None:
-        scale = ", whatever the scale of the weights" * ("sample_weight" in diagnostics.arguments)
-        yield f"The effective sample size is {moments.effective_n:,.0f}{scale}."

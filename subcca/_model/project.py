@@ -54,7 +54,7 @@ def score(result: FitResult, source: Source, sample_weight: Any) -> float:
     table = source.map(work) if isinstance(source, DaskSource) else work(source)
     if not result.components.k:
         return 0.0
-    source = open_source(table, RowArguments(sample_weight), m, "drop")
+    source = open_source(table, RowArguments(sample_weight), m, "drop", dependence="none")
     sums = accumulate(source, with_folds=False, buffered=False)
     require_rows_to_correlate(sums.n)
     moments = from_accumulator(sums)

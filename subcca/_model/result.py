@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from subcca._base import checks
 from subcca._base.archive import saved_as
 from subcca._base.kernels import Array
+from subcca._data.options import Options
 from subcca._data.ppca import Imputer
 from subcca._inference.null import NullModel
-from subcca._input.rows import MISSING, RowArguments
+from subcca._input.rows import RowArguments
 from subcca._input.schema import Schema
 from subcca._input.source import Source, open_source
 from subcca._methods.protocol import Method, Solution
@@ -28,23 +28,10 @@ _WHY_NEEDED = {
 }
 
 
-@saved_as("options", "shrinkage missing random_state")
-@dataclass(frozen=True)
-class Options:
-    """The hyperparameters that all methods have in common."""
-
-    shrinkage: Any
-    missing: str
-    random_state: Any
-
-    def __post_init__(self) -> None:
-        checks.choice("missing", self.missing, MISSING)
-
-
 @saved_as(
     "fit",
     "schema method options solution means shrinkage n_samples effective_n arguments confound_model "
-    "imputers null_model whitened near_constant notes sums",
+    "imputers null_model whitened near_constant notes sums dependence n_outliers",
 )
 @dataclass(frozen=True)
 class FitResult:
@@ -64,6 +51,8 @@ class FitResult:
     near_constant: list[int]  # the columns, through all views, in which one or two subjects differ
     notes: list[str]
     sums: Accumulator | RowSums | None  # for partial_fit to add to
+    dependence: str
+    n_outliers: int
     warnings: tuple[Warning, ...] = field(default=(), kw_only=True)
 
     @property
@@ -73,7 +62,16 @@ class FitResult:
     def open(self, X: Any, arguments: RowArguments, model: str) -> Source:
         """X as a source that is read as the fitted rows were."""
         encoding = self.confound_model and self.confound_model.encoding
-        return open_source(X, arguments, None, self.options.missing, self.schema, encoding, model)
+        return open_source(
+            X,
+            arguments,
+            None,
+            self.options.missing,
+            self.schema,
+            encoding,
+            model,
+            dependence=self.options.dependence,
+        )
 
     def require_arguments(
         self, given: tuple[str, ...], among: Sequence[str] = RowArguments._fields

@@ -6,11 +6,12 @@ from typing import TypeAlias
 from subcca._base.archive import saved_as
 from subcca._base.threads import blas_for
 from subcca._data.collect import checked_moments
+from subcca._data.options import Options
 from subcca._input.schema import Schema, require_several
 from subcca._input.source import Source
 from subcca._methods.protocol import Method
 from subcca._model.fit import fit_linear, warn_all
-from subcca._model.result import FitResult, Options
+from subcca._model.result import FitResult
 from subcca._moments.accumulator import Accumulator, accumulate
 from subcca._moments.moments import Moments
 
@@ -44,7 +45,7 @@ State: TypeAlias = FitResult | Stream
 
 def add_batch(state: State | None, source: Source, method: Method, options: Options) -> Stream:
     """Return the stream with one more batch. It may reuse an earlier stream's sums."""
-    source.require_sums_suffice(method.needs)
+    source.require_sums_suffice(options.needs(method.needs))
     start = state.accumulator if isinstance(state, Stream) else _sums_of(state)
     if isinstance(source.X, Moments):
         accumulator = checked_moments(source, method.needs).to_accumulator().copy()

@@ -11,12 +11,14 @@ import numpy as np
 from subcca._base import checks
 from subcca._base.kernels import Array
 from subcca._base.text import some, table
+from subcca._data.outliers import cluster_size
 from subcca._inference.certificate import Certificate
+from subcca._input.rows import Rows
 from subcca._input.source import Source
 from subcca._model.error_bars import certify, permutation_test
-from subcca._model.project import refuse_moments
+from subcca._model.project import adjusted, predicted_scores, refuse_moments
 from subcca._model.result import FitResult
-from subcca._model.validate import N_SPLITS, cross_validate, data_for
+from subcca._model.validate import N_SPLITS, cross_validate, data_for, without_outliers
 
 _Table = tuple[list[str], list[tuple[str, ...]]]
 _LEVEL = 0.05
@@ -102,6 +104,7 @@ def summarize(
 ) -> Summary:
     """Gather a fit's evidence, from its rows if the source has them, and say what it supports."""
     fitted, held_out, pvalues, certificate = result.components.correlations, None, None, None
+    clusters: list[str] = []
     if source.X is not None:
         refuse_moments(source.X)
         rows = source.read(check=True)
@@ -117,17 +120,30 @@ def summarize(
             )
             certificate = certify(result, checked, 1 - _LEVEL, "bootstrap", n_resamples, n_jobs)
             pvalues = permutation_test(result, again, n_resamples, n_jobs).pvalues
-        held_out = cross_validate(result, rows)
+        held_out = cross_validate(result, rows, checked.data)
+        clusters = list(_clusters(result, without_outliers(rows, checked.data)))
     elif source.arguments.names:
         raise ValueError(f"{source.arguments.names[0]} describes rows. Pass those too, as X.")
     noise, rank = result.null_model.ceiling(len(fitted)), result.solution.rank
     title = f"{source.model}{result.solution.label} on {result.n_samples:,} rows"
     verdicts = tuple(_verdicts(result, noise, held_out, pvalues))
-    notes = tuple(dict.fromkeys(_notes(result, noise, held_out, certificate)))
+    notes = tuple(dict.fromkeys([*clusters, *_notes(result, noise, held_out, certificate)]))
     title += "" if rank is None else f": rank {rank}"
     return Summary(
         title, _views_table(result), fitted, noise, held_out, pvalues, certificate, verdicts, notes
     )
+
+
+def _clusters(result: FitResult, rows: Rows) -> Iterator[str]:
+    model = result.confound_model
+    confounds = rows.encoded_as(model.encoding).confounds if model else None
+    scores = predicted_scores(result, adjusted(result, rows.views, confounds))
+    for a in range(result.components.k * (result.options.robust is not True)):
+        if size := cluster_size([np.nan_to_num(values[:, a]) for values in scores]):
+            yield (
+                f"{size:,} of the rows carry component {a + 1}. If they are no finding, such as a "
+                "rare type, but errors, fit with robust=True."
+            )
 
 
 def _views_table(result: FitResult) -> dict[str, list[str]]:

@@ -13,7 +13,9 @@ from subcca._base import checks
 from subcca._base.kernels import Array
 from subcca._base.threads import blas_for_rows
 from subcca._data.collect import collect
+from subcca._data.dependence import allow_for_order
 from subcca._data.prepare import Data, choose_encoding, prepare
+from subcca._inference.linearization import LONG_MEMORY
 from subcca._input.rows import Rows
 from subcca._input.source import Source
 from subcca._model.fit import fit_linear
@@ -41,6 +43,8 @@ class Checked(NamedTuple):
                 "rows for their columns. Pass the fitted rows in memory, or use certify or "
                 "classical_test."
             )
+        if self.data.diagnostics.dependence == "long":
+            raise ValueError(f"{call} would be too optimistic: {LONG_MEMORY}.")
         if self.held_out:
             raise ValueError(
                 f"These are not the rows that the model was fitted on, and {call} is about that "
@@ -55,28 +59,32 @@ def data_for(result: FitResult, source: Source, random_state: Any) -> Iterator[C
     seed, X = checks.seed(random_state), source.X
     summed_with = X.given if isinstance(X, Moments) else ()
     result.require_arguments(source.arguments.names + summed_with)
-    collected = collect(source, "resampling")
+    collected = collect(source, result.options.needs("resampling"))
     with blas_for_rows(collected.n, result.schema.layout.widths):
-        data = prepare(collected, "moments", source.missing, seed)
+        data = prepare(collected, "moments", result.options, seed)
+        dependence = "serial" if result.dependence == "serial" else result.options.dependence
+        data = allow_for_order(
+            allow_for_order(data, dependence), dependence, result.components.weights
+        )
         directions = [
             f.directions(w) for f, w in zip(data.moments.factors, result.components.weights)
         ]
         yield Checked(data, directions, not _was_fitted_on(result, data.moments, directions))
 
 
-def cross_validate(result: FitResult, rows: Rows) -> Array:
+def cross_validate(result: FitResult, rows: Rows, data: Data) -> Array:
     """The correlations of out-of-fold scores, from products that no fold's signs can change."""
     if not (k := result.components.k):
         return np.zeros(0)
     rows, method = choose_encoding(rows)[0], replace(result.method, n_components=k)
-    units = np.arange(rows.n) if rows.groups is None else rows.groups
-    folds = (np.random.default_rng(0).permutation(units.max() + 1) % N_SPLITS)[units]
-    options, scores = copy.deepcopy(result.options), np.empty((len(result.means), rows.n, k))
+    rows, folds = without_outliers(rows, data), _folds(data)
+    options = replace(copy.deepcopy(result.options), robust=False)
+    scores = np.empty((len(result.means), rows.n, k))
     try:
         for fold in range(min(N_SPLITS, rows.n)):
             train, test = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
             refit, unseen = (
-                fit_linear(replace(rows[train], groups=None), method, options),
+                fit_linear(rows[train], method, options),
                 rows[test],
             )
             scores[:, test] = view_scores(refit, adjusted(refit, unseen.views, unseen.confounds))
@@ -84,6 +92,22 @@ def cross_validate(result: FitResult, rows: Rows) -> Array:
         return mean_over_pairs(correlations(list(scores), rows.weights, centre=False))
     except ValueError:  # what is left of the rows cannot give k components
         return np.full(k, np.nan)
+
+
+def without_outliers(rows: Rows, data: Data) -> Rows:
+    if not data.diagnostics.outliers:
+        return rows
+    positions = np.arange(rows.n) if rows.positions is None else rows.positions
+    return rows[np.flatnonzero(~np.isin(positions, data.diagnostics.outliers))]
+
+
+def _folds(data: Data) -> Array:
+    """Clusters stay whole. A time series is cut into stretches, as neighbours would leak."""
+    resampler, count = data.resampler, data.resampler.n_units
+    units = np.arange(count) if resampler.groups is None else resampler.groups
+    if data.diagnostics.dependence == "serial":
+        return units * N_SPLITS // count
+    return (np.random.default_rng(0).permutation(count) % N_SPLITS)[units]
 
 
 def _adjustable(rows: Rows, train: Array) -> Array:

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any
 
@@ -22,6 +22,7 @@ from subcca._input.source import Source, TensorSource
 from subcca._moments.confounds import ConfoundColumns, chosen_encoding
 from subcca._moments.factor import epsilons_of
 from subcca._moments.folds import HostRows
+from subcca._moments.pieces import Seen, fold_keys
 from subcca._moments.sums import LARGEST, TOO_LARGE, FoldSums
 from subcca._moments.value_counts import ValueCounts
 
@@ -79,7 +80,7 @@ class WeightTotals:
 
 @saved_as(
     "accumulator",
-    "schema totals epsilons confounds weighted dropped knows_means sums buffer summed",
+    "schema totals epsilons confounds weighted dropped knows_means sums buffer summed seen",
 )
 @dataclass(frozen=True)
 class Accumulator:
@@ -98,6 +99,9 @@ class Accumulator:
     sums: FoldSums | None = None
     buffer: tuple[Rows, ...] = ()
     n_summed: int = 0
+    seen: Seen = field(default_factory=Seen)
+    dependence: str = field(default="auto", kw_only=True)  # what the next rows are checked for
+    is_screened: bool = field(default=False, kw_only=True)  # for outliers and dependence
 
     @classmethod
     def of(cls, rows: Rows) -> "Accumulator":
@@ -115,7 +119,7 @@ class Accumulator:
     @classmethod
     def merge(cls, parts: Sequence["Accumulator"]) -> "Accumulator":
         """The accumulator of the rows of several, with every level that any of them has."""
-        n_dropped = sum(part.n_dropped for part in parts)
+        n_dropped, dependence = sum(part.n_dropped for part in parts), parts[0].dependence
         parts = [part for part in parts if part.n] or parts[:1]
         layout = reduce(merged_layout, (part.schema.layout for part in parts))
         if len({part.knows_means for part in parts}) > 1:
@@ -135,6 +139,8 @@ class Accumulator:
             parts[0].knows_means,
             buffer=sum((part.buffer for part in parts), ()),
             n_summed=sum(part.n_summed for part in parts),
+            seen=reduce(operator.add, (part.seen for part in parts)),
+            dependence=dependence,
         )
         sums = [part._recoded(part.sums, merged) for part in parts if part.sums]
         total = FoldSums.merge(sums) if len(sums) > 1 else next(iter(sums), None)
@@ -184,11 +190,14 @@ class Accumulator:
             return self
         rows = self.buffered_rows()
         blocks = rows.views.blocks + self.confound_blocks(rows)
-        batch = HostRows(blocks, rows.weights, self.n_summed)
+        keys, seen = fold_keys(rows.views.blocks, self.n_summed, self.dependence)
+        batch = HostRows(blocks, rows.weights, keys)
         if not (sums := self.sums.absorb(batch) if in_place and self.sums else None):
             sums = FoldSums.of(batch, with_folds, ValueCounts.of(blocks))
             sums = FoldSums.merge([self.sums, sums]) if self.sums else sums
-        return replace(self, sums=sums, buffer=keep, n_summed=self.n_summed + rows.n)
+        return replace(
+            self, sums=sums, buffer=keep, n_summed=self.n_summed + rows.n, seen=self.seen + seen
+        )
 
     def should_sum(self, n_rows: int) -> bool:
         """Whether this many rows are to be summed at once."""
@@ -235,11 +244,13 @@ class Accumulator:
         # The usual batch has nothing to match or to merge.
         alike = rows.views.layout == self.schema.layout and epsilons_of(rows.views) == self.epsilons
         usual = alike and not (rows.arguments or rows.n_dropped or self.confounds)
-        due = usual and (not buffered or self.should_sum(rows.n))
-        batch = HostRows(rows.views.blocks, None, self.n_summed) if due else None
-        if batch and self.sums and (sums := self.sums.absorb(batch)):
-            totals = self.totals + WeightTotals.of(rows.n)
-            return replace(self, totals=totals, sums=sums, n_summed=self.n_summed + rows.n)
+        if usual and self.sums and (not buffered or self.should_sum(rows.n)):
+            keys, seen = fold_keys(rows.views.blocks, self.n_summed, self.dependence)
+            totals, seen = self.totals + WeightTotals.of(rows.n), self.seen + seen
+            if sums := self.sums.absorb(HostRows(rows.views.blocks, None, keys)):
+                return replace(
+                    self, totals=totals, sums=sums, n_summed=self.n_summed + rows.n, seen=seen
+                )
         merged = Accumulator.merge([self, Accumulator.of(rows)])
         if not rows.n:
             return merged
@@ -291,12 +302,14 @@ def _add_piece(
         if not (part := Accumulator.of(rows)).has_few_rows:
             with blas_for(part.width):
                 sums = gram_torch.fold_sums(tensors, rows, part.confound_blocks(rows), with_folds)
-                part = replace(part, sums=sums, buffer=(), n_summed=part.n)
+                seen = Seen("none" if source.dependence == "none" else "unchecked")
+                part = replace(part, sums=sums, buffer=(), n_summed=part.n, seen=seen)
                 return Accumulator.merge([start, part]) if start else part
         rows = read_rows(schema, tensors.on_host(), arguments, source.missing, is_batch=True)
     else:
         rows = source.read(is_batch=True)
-    return (start or Accumulator.empty(rows)).add(rows, with_folds, buffered)
+    start = replace(start or Accumulator.empty(rows), dependence=source.dependence)
+    return start.add(rows, with_folds, buffered)
 
 
 def _merge(with_folds: bool, *parts: Accumulator) -> Accumulator:

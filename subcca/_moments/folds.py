@@ -109,10 +109,10 @@ def folds_for_resampling(folds: Array, n: int) -> Array | None:
 
 
 class HostRows:
-    """Blocks side by side. ``position`` counts the earlier rows, and seeds the folds."""
+    """Blocks side by side. Rows with the same key share a fold."""
 
-    def __init__(self, blocks: Sequence[Block], weights: Array | None, position: int) -> None:
-        self.blocks, self.weights, self.position = adjoined(blocks), weights, position
+    def __init__(self, blocks: Sequence[Block], weights: Array | None, keys: Array) -> None:
+        self.blocks, self.weights, self.keys = adjoined(blocks), weights, keys
         self.n_rows, self.width = blocks[0].shape[0], sum(block.shape[1] for block in blocks)
 
     def initial_basis(self) -> Basis:
@@ -131,7 +131,7 @@ class HostRows:
         """Upper triangles of the weighted sums of ``[u, 1]' [u, 1]``, as in ``FoldSums``."""
         shape = (1 + n_folds, basis.size + 1, basis.size + 1)
         if basis.root is None and stays_sparse(self.blocks, basis.shift):
-            out, labels = np.zeros(shape), _labels(self.position, self.n_rows, n_folds)
+            out, labels = np.zeros(shape), _labels(self.keys, n_folds)
             weights = np.ones(self.n_rows) if self.weights is None else self.weights
             add_sparse_products(self.blocks, basis.shift, 1 / basis.scale, weights, labels, out)
             return out
@@ -141,7 +141,7 @@ class HostRows:
             out, buffer = np.zeros(shape), np.empty((min(size, len(part)), self.width + 1))
             for start in range(part.start, part.stop, size):
                 rows = range(start, min(start + size, part.stop))
-                places, edges = sort_by_fold(self.position + start, len(rows), n_folds)
+                places, edges = sort_by_fold(self.keys[start : rows.stop], n_folds)
                 window = buffer[: len(rows)]
                 self._read(basis, rows, places, window)
                 _add_folds(SYRK, _mapped(window, basis), edges, out, np.ones(len(out), bool))
@@ -161,7 +161,7 @@ class HostRows:
                 products += batch
             return fits
         # New sums for every fold would cost more than a batch's products do.
-        places, edges = sort_by_fold(self.position, self.n_rows, n_folds)
+        places, edges = sort_by_fold(self.keys, n_folds)
         read = np.empty((self.n_rows, self.width + 1))
         self._in_parts(lambda rows: self._read(basis, rows, places[rows.start : rows.stop], read))
         window, threads = _mapped(read, basis), range(allowed_threads())
@@ -211,15 +211,15 @@ def _mapped(window: Array, basis: Basis) -> Array:
 
 
 @kernel
-def _labels(position: int, count: int, n_folds: int) -> Array:
-    """Each row's fold, from 1, or all 0 without folds: SplitMix64 of its position.
+def _labels(keys: Array, n_folds: int) -> Array:
+    """Each row's fold, from 1, or all 0 without folds: SplitMix64 of its key.
 
     The hash is Steele, Lea and Flood's. Its labels are independent, so the folds show the full
     variance of a sorted table too.
     """
-    labels = np.zeros(count, np.uint8)
-    for i in range(count if n_folds else 0):
-        z = np.uint64(position + i + 1) * np.uint64(0x9E3779B97F4A7C15)
+    labels = np.zeros(len(keys), np.uint8)
+    for i in range(len(keys) if n_folds else 0):
+        z = np.uint64(keys[i] + 1) * np.uint64(0x9E3779B97F4A7C15)
         z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
         z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
         labels[i] = np.uint64(1) + (((z >> np.uint64(32)) * np.uint64(n_folds)) >> np.uint64(32))
@@ -227,10 +227,10 @@ def _labels(position: int, count: int, n_folds: int) -> Array:
 
 
 @kernel
-def sort_by_fold(position: int, count: int, n_folds: int) -> tuple[Array, Array]:
+def sort_by_fold(keys: Array, n_folds: int) -> tuple[Array, Array]:
     """Each row's place once the rows are sorted by fold, and where the folds start and end."""
-    labels, edges = _labels(position, count, n_folds), np.zeros(n_folds + 2, np.int64)
-    places = np.empty(count, np.int64)
+    labels, edges = _labels(keys, n_folds), np.zeros(n_folds + 2, np.int64)
+    count, places = len(keys), np.empty(len(keys), np.int64)
     for i in range(count):
         places[i] = edges[labels[i] + 1]
         edges[labels[i] + 1] += 1

@@ -54,7 +54,7 @@ class TensorRows:
                 window.mul_(send(np.sqrt(self._weights[rows]))[:, None])
             if inverse is not None:
                 window = torch.hstack([window[:, :-1] @ inverse, window[:, -1:]])
-            places, edges = sort_by_fold(rows.start, len(window), n_folds)
+            places, edges = sort_by_fold(np.arange(rows.start, rows.stop), n_folds)
             if n_folds:
                 window = torch.empty_like(window).index_copy_(0, send(places), window)
             for total, fold in zip(out, window.split(np.diff(edges).tolist())):

@@ -97,7 +97,8 @@ def plan_from_pilot(estimand: Estimand, k: int, data: Data, goal: Goal) -> Plan:
     W = [unit_columns(w[:, :k].copy()) for w in linearization.directions]
     scores = [np.hstack(pair) for pair in zip(W, linearization.next_directions)]
     fitted = np.abs(score_covariances(whitening.blocks, scores)).T
-    effect = _design_effect(resampler, whitening.blocks, W) if resampler.can_bootstrap else None
+    effects = (_design_effect(r, whitening.blocks, W) for r in resampler.for_bootstrap)
+    effect = max(effects) if resampler.can_bootstrap else None
     rows = max(moments.effective_n / (effect or 1), widths.max() + 4)
     cost = (effect or 1) * moments.n / moments.effective_n  # in rows, of one Gaussian row
 

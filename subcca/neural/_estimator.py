@@ -101,6 +101,7 @@ class NeuralGCCA(MultiViewTransformer):
     n_sources_ = fitted("_result.n_sources")
     dominance_ratio_ = property(lambda self: _dominance_ratio(self.pair_correlations_))
     n_components_ = fitted("head_.n_components_")
+    dependence_ = fitted("head_.dependence_")
     rank_ = fitted("head_.rank_")
     ranks_ = fitted("head_.ranks_")
     pairwise_ranks_ = fitted("head_.pairwise_ranks_")

@@ -151,6 +151,8 @@ def _split_places(
         np.random.default_rng(seed).permutation(places), np.cumsum(sizes)
     )
 
+    held_out[1].sort()  # so that the head can see any order
+
     def read(batches: Iterable[Array]) -> Iterator[Views]:
         return (_read(schema, batch) for batch in fetch(batches))
 

@@ -11,7 +11,7 @@ except ModuleNotFoundError as error:
         "subcca.plot needs matplotlib. In a clone, run: pip install '.[plot]'"
     ) from error
 
-from subcca.plot._components import correlations, error_against_n, scores
+from subcca.plot._components import correlations, error_against_n, outliers, scores
 from subcca.plot._features import correlation_circle, loadings
 from subcca.plot._views import sharing, spectrum
 
@@ -20,6 +20,7 @@ __all__ = [
     "correlations",
     "error_against_n",
     "loadings",
+    "outliers",
     "scores",
     "sharing",
     "spectrum",

@@ -11,6 +11,7 @@ from subcca._inference.intervals import Intervals
 from subcca._input.confounds import Confounds
 from subcca._input.rows import RowArguments
 from subcca._input.views import Views
+from subcca._model.outliers import mean_squares
 from subcca._model.project import adjusted, encoded_confounds, read_views, view_scores
 from subcca.plot import _canvas as canvas
 from subcca.plot._canvas import AS_TYPED, Artists
@@ -143,4 +144,31 @@ def error_against_n(
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_minor_formatter(NullFormatter())
     labels = ["best guess", "range from the pilot", f"the pilot: {rows:,} rows"]
+    return artists | {"legend": canvas.legend(ax, list(artists.values()), labels), "ax": ax}
+
+
+def outliers(model: Any, X: Any, *, ax: Axes | None = None, **arguments: Any) -> Artists:
+    """Each row's distance from the centre, in its farthest view, with the outliers marked.
+
+    ``arguments`` are those of the model's ``outliers``, such as ``confounds``.
+    """
+    result, flagged = canvas.result(model), model.outliers(X, **arguments)
+    rows = read_views(result.open(X, RowArguments(), type(model).__name__))
+    rows = adjusted(result, rows, encoded_confounds(result, arguments.get("confounds"), rows))
+    distances, places = np.sqrt(mean_squares(result, rows).max(axis=0)), np.arange(len(rows))
+    ax, size = canvas.axes(ax, (6.4, 3.6)), np.clip(6000 / len(rows), 3, 16)
+    rasterized = len(rows) > _MOST_VECTOR_POINTS
+    artists = {
+        "kept": ax.scatter(
+            places[~flagged], distances[~flagged], size, lw=0, alpha=0.6, rasterized=rasterized
+        ),
+        "outliers": ax.scatter(places[flagged], distances[flagged], 30, "C3", marker="x"),
+    }
+    ax.set(xlabel="row position", ylabel="root mean square, in standard deviations", yscale="log")
+    ax.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    ax.yaxis.set_major_locator(
+        LogLocator(subs=(1, 2, 5) if np.ptp(np.log10(ax.get_ylim())) < 3 else (1,))
+    )
+    ax.yaxis.set_minor_formatter(NullFormatter())
+    labels = [f"other rows ({np.sum(~flagged):,})", f"outliers ({flagged.sum():,})"]
     return artists | {"legend": canvas.legend(ax, list(artists.values()), labels), "ax": ax}

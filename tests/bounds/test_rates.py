@@ -109,6 +109,7 @@ def check_first_order(fit, rng, widths, spectrum, k):
 )
 @settings(max_examples=3 if EXHAUSTIVE else 2)
 @given(seeds, problems())
+@pytest.mark.filterwarnings("ignore:.*set aside")
 def test_error_falls_as_one_over_root_n(fit, kind, rng, problem):
     check_root_n(fit, rng, *problem, kind)
 

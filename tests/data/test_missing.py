@@ -91,6 +91,7 @@ def test_em_without_missing_values_is_the_usual_fit_and_takes_frequency_weights(
 @pytest.mark.simulation
 @pytest.mark.parametrize("share", [0.05, 0.3])
 @pytest.mark.parametrize("kind", messy.KINDS)
+@pytest.mark.filterwarnings("ignore:.*set aside")
 def test_em_beats_complete_rows_and_mean_imputation(rng, share, kind):
     setting = messy.Setting(1000, (6, 8, 10), cells=share)
     ours, *others = np.mean([messy.accuracy_trial(rng, setting, True, kind) for _ in range(12)], 0)

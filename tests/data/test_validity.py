@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks import messy
+from subcca import GCCA
 from tests.checks import EXHAUSTIVE, assert_rate_at_least
 
 # The other settings have each kind of mess, tall and wide.
@@ -35,4 +36,4 @@ def test_without_their_confounds_or_groups_the_same_views_seem_related(rng):
     setting = messy.SETTINGS["sites and families"]._replace(family_size=10)
     views, extras, _ = messy.draw(rng, setting, "gaussian", ())
     for name in extras:
-        assert messy.fitted(setting, "auto", views, extras | {name: None}).rank_ > 0
+        assert GCCA(dependence="none").fit(views, **extras | {name: None}).rank_ > 0

@@ -113,7 +113,7 @@ def test_clusters_are_resampled_whole(rng):
     for _ in range(150):
         shared, own = population.sample(150, rng).views, population.sample(600, rng).views
         views = [0.9 * a[groups] + 0.19**0.5 * b for a, b in zip(shared, own)]
-        model = GCCA(1).fit(views)
+        model = GCCA(1, dependence="none").fit(views)
         bounds = [model.certify(views, groups=g).angles[0] for g in (groups, None)]
         hits.append(truth.errors(model)[0] <= np.array(bounds))
     assert_rate_at_least(np.array(hits)[:, 0], 0.93)
@@ -173,7 +173,7 @@ def test_an_exact_tie_at_correlation_one_is_not_identified(rng):
 def test_a_component_that_rests_on_one_row_is_not_certified(frames, estimator, code):
     for frame in frames.values():
         frame.loc["s17"] = code
-    model = estimator(2).fit(frames)
+    model = estimator(2, robust=False).fit(frames)
     assert "row 's17' alone carries" in model.certify(frames).reasons[0]
     assert "row 's17' alone carries" in model.confidence_intervals(frames).reasons[0]
     assert "row 's17' alone carries" in model.sample_size(10, X=frames).reason

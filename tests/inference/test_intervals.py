@@ -14,6 +14,7 @@ SOME_SHAPES = [SHAPES[i] for i in ((0, 2, 5, 8, 9) if EXHAUSTIVE else (0, 2, 9))
 
 @pytest.mark.simulation
 @pytest.mark.parametrize(("shape", "kind"), combinations_of(SOME_SHAPES, KINDS[:3]), ids=str)
+@pytest.mark.filterwarnings("ignore:.*set aside")
 def test_intervals_cover(rng, shape, kind):
     run = trial(cell_of(shape, kind))
     found = np.array([run(rng, None) for _ in range(80)])

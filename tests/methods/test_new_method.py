@@ -33,7 +33,7 @@ class Screening(Method):
 
 
 class Screen(LinearEstimator):
-    shrinkage, random_state = "auto", 0
+    shrinkage, random_state, dependence, robust = "auto", 0, "auto", "auto"
 
     def __init__(self, n_features=5, views=None, missing="error", output="views"):
         self.n_features, self.views, self.missing, self.output = n_features, views, missing, output
@@ -79,5 +79,5 @@ def test_what_it_cannot_do_is_said(views):
     model = Screen().fit(views)
     assert model.certify(views).reasons[0] == "this method has no derivatives to resample"
     for call, X in [(model.partial_fit, views), (model.fit, Moments.from_views(views))]:
-        with pytest.raises(ValueError, match="Screen needs every row"):
+        with pytest.raises(ValueError, match="This Screen needs every row"):
             call(X)

@@ -101,6 +101,7 @@ def test_a_pilots_inflation_is_corrected(rng, kind, factor):
 
 @pytest.mark.simulation
 @pytest.mark.parametrize("kind", ["gaussian", "t6", "lognormal"])
+@pytest.mark.filterwarnings("ignore:.*set aside")
 def test_a_pilot_of_noise_gives_no_finite_answer(rng, kind):
     plans = [pilot(rng, 200, (8, 8), (), kind)[0] for _ in range(40)]
     assert_rate_at_least(np.isinf(plans), 0.97)

@@ -161,3 +161,13 @@ def test_a_squared_radius_is_the_share_that_both_scores_explain(rng, shrinkage):
     fitted = LinearRegression().fit(scores, columns).predict(scores)
     np.testing.assert_allclose(np.sum(points**2, axis=1), fitted.var(axis=0) / columns.var(axis=0))
     np.testing.assert_allclose(points[:, 0], np.corrcoef(scores[:, 0], columns.T)[0, 1:])
+
+
+def test_the_outliers_are_marked_at_their_positions(views):
+    for view in views:
+        view[17] = 99
+    with pytest.warns(UserWarning, match="set aside"):
+        artists = plot.outliers(GCCA(2).fit(views), views)
+    ((position, distance),) = artists["outliers"].get_offsets()
+    assert (position, len(artists["kept"].get_offsets())) == (17, 399)
+    assert distance > 10 * artists["kept"].get_offsets()[:, 1].max()

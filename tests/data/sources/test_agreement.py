@@ -43,8 +43,8 @@ def test_weights_and_confounds_work_on_every_route(
     if confounded:
         extras["confounds"] = sites
         drifting[0][:, 0] += 1e-8 * (sites["age"] + 50 * (sites["site"] == "north"))
-    X = route(model := GCCA(2), drifting, extras, CUTS, tmp_path)
-    expected = GCCA(2).fit(drifting, **extras)
+    X = route(model := GCCA(2, dependence="none"), drifting, extras, CUTS, tmp_path)
+    expected = GCCA(2, dependence="none").fit(drifting, **extras)
     assert_same_fit(model, expected)
     beside = {"confounds": extras.get("confounds")}
     assert_same_scores(model.transform(drifting, **beside), expected.transform(drifting, **beside))
@@ -170,7 +170,8 @@ def test_certificates_of_weighted_confounded_streams_cover(kind, rng):
 def test_a_sorted_stream_has_the_error_bars_of_its_rows(rng):
     views = datasets.three_views([0.8, 0.6], 5, random_state=0).sample(N, 1).views
     order = GCCA(2).fit_transform(views)[0].sum(axis=1).argsort()
-    moments = in_batches(model := GCCA(2), [view[order] for view in views], {}, CUTS, None)
+    model = GCCA(2, dependence="none")
+    moments = in_batches(model, [view[order] for view in views], {}, CUTS, None)
     ours, theirs = (np.diff(model.confidence_intervals(X).correlations) for X in (moments, views))
     np.testing.assert_allclose(ours, theirs, 0.35)
     assert model.permutation_test(moments).pvalues.max() < 0.01
