@@ -8,11 +8,14 @@ from subcca._estimators.gcca import GCCA
 from subcca._estimators.intersection import IntersectionFilter
 from subcca._inference.certificate import Certificate
 from subcca._inference.classical import ClassicalTest, classical_test
+from subcca._inference.features import FeatureTest
 from subcca._inference.intervals import Intervals
 from subcca._inference.permutation import PermutationTest
 from subcca._input.views import Views
 from subcca._loading import load
 from subcca._model.cross_covariance import normalized_cross_covariances
+from subcca._model.replicate import Evaluation
+from subcca._model.stability import Stability
 from subcca._model.summary import Summary
 from subcca._moments.moments import Moments
 from subcca._planning.pilot import Plan
@@ -22,11 +25,14 @@ __all__ = [
     "GCCA",
     "Certificate",
     "ClassicalTest",
+    "Evaluation",
+    "FeatureTest",
     "IntersectionFilter",
     "Intervals",
     "Moments",
     "PermutationTest",
     "Plan",
+    "Stability",
     "Summary",
     "Views",
     "bounds",

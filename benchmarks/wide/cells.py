@@ -48,6 +48,11 @@ def read(name):
 
 def draw(rng, cell, n_fresh=0):
     """The views, the other arguments of ``fit``, and fresh rows without confounds or holes."""
+    return draw_with_truth(rng, cell, n_fresh)[:3]
+
+
+def draw_with_truth(rng, cell, n_fresh=0):
+    """Also the rows' shared factors, and each view's loadings on them."""
     n, k, linear = cell.n + n_fresh, cell.shared, cell.law in ("gaussian", "t6")
     family = np.arange(n) // _FAMILY
 
@@ -64,7 +69,7 @@ def draw(rng, cell, n_fresh=0):
     site, age = rng.permutation(cell.n) % 4, rng.standard_normal(cell.n)
     spectrum = [0.25] * cell.private
     spectrum += [0.5 / j**0.5 for j in range(1, _DECAYING_FACTORS + 1)] * cell.decay
-    views, fresh = [], []
+    views, fresh, all_loadings = [], [], []
     for i, width in enumerate(cell.widths):
         loadings = _loadings(rng, cell, width, one_each=not linear)
         if cell.rows == "partial" and i:
@@ -80,11 +85,12 @@ def draw(rng, cell, n_fresh=0):
             view[rng.permutation(cell.n)[: int(_ABSENT * cell.n)]] = np.nan
         views.append(view)
         fresh.append(rows[cell.n :])
+        all_loadings.append(loadings)
     extras = {
         "confounds": {"confounds": {"site": site.astype(str), "age": age}},
         "families": {"groups": family[: cell.n]},
     }
-    return views, extras.get(cell.rows, {}), fresh
+    return views, extras.get(cell.rows, {}), fresh, (factors * scale)[: cell.n], all_loadings
 
 
 def _loadings(rng, cell, width, one_each):

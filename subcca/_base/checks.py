@@ -170,3 +170,12 @@ def n_threads(n_jobs: Any) -> int | None:
     if isinstance(n_jobs, Integral) and int(n_jobs) < 0:
         return max((os.cpu_count() or 1) + 1 + int(n_jobs), 1)
     return None if n_jobs is None else count("n_jobs", n_jobs, also="None, negative or ")
+
+
+def component(value: Any, available: int) -> int:
+    """The position of a component that is counted from 1."""
+    if count("component, counted from 1,", value) > available:
+        raise ValueError(
+            f"There is no component {value}, only {available}. Fit more, or ask for fewer."
+        )
+    return int(value) - 1

@@ -33,7 +33,8 @@ def may_have_extreme_rows(views: Views) -> bool:
         sample = sample_of(block)
         if sparse.issparse(block):
             return True
-        centre, scale = np.median(sample[::32], axis=0), sample[::4].std(axis=0)
+        centre = np.median(sample[::32], axis=0)
+        scale = np.minimum(sample[::8].std(axis=0), sample[1::8].std(axis=0))  # one may hold it
         lengths = _lengths(block, centre, reciprocal(scale) + (scale == 0))
         if lengths.max() >= np.sqrt(n * block.shape[1]) / 4:
             return True

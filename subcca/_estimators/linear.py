@@ -14,6 +14,7 @@ from subcca._data.collect import collect
 from subcca._data.options import Options
 from subcca._estimators.transformer import MultiViewTransformer, fitted
 from subcca._inference.certificate import Certificate
+from subcca._inference.features import FeatureTest
 from subcca._inference.intervals import Intervals
 from subcca._inference.permutation import PermutationTest
 from subcca._input.rows import RowArguments
@@ -21,13 +22,18 @@ from subcca._input.schema import Schema
 from subcca._input.source import Source, open_source
 from subcca._methods.protocol import Method
 from subcca._model import error_bars, project, reconstruct, tables
+from subcca._model.certify import certify
+from subcca._model.crossfit import N_SPLITS
 from subcca._model.disclosure import for_file
+from subcca._model.evidence import evidence_for
+from subcca._model.features import feature_test
 from subcca._model.fit import fit_linear, warn_all
 from subcca._model.outliers import outliers
+from subcca._model.replicate import Evaluation, evaluate
 from subcca._model.result import FitResult
+from subcca._model.stability import Stability, stability
 from subcca._model.stream import Stream, add_batch, for_pickle
 from subcca._model.summary import Summary, summarize
-from subcca._model.validate import data_for
 from subcca._moments.moments import Moments, from_accumulator
 from subcca._planning.pilot import Plan
 from subcca._planning.plan import Goal
@@ -178,14 +184,16 @@ class LinearEstimator(MultiViewTransformer):
         n_resamples: int = 999,
         n_jobs: int | None = None,
         random_state: Any = 0,
+        cv: Any = N_SPLITS,
     ) -> Summary:
         """Ranks, shrinkage, and each correlation beside what noise would give.
 
         With the fitted rows as X, it adds cross-validated correlations, p-values and the
-        certificate. The parameters are those of ``certify``.
+        certificate. ``cv`` is a number of folds, a label for each row such as its site, a
+        scikit-learn splitter, or pairs of positions. The other parameters are those of ``certify``.
         """
         result, source = self._open(X, sample_weight, confounds, groups)
-        return summarize(result, source, n_resamples, n_jobs, random_state)
+        return summarize(result, source, n_resamples, n_jobs, random_state, cv)
 
     def certify(
         self,
@@ -203,15 +211,16 @@ class LinearEstimator(MultiViewTransformer):
         """Bound each view's largest angle to the true subspace, with probability ``level``.
 
         The truth is this estimator on the population, at the fitted ranks and without shrinkage.
+        Where the rows are too few for that, the angle is to everything that the view shares.
 
         Parameters
         ----------
         X : views or Moments
             The fitted rows. Other rows of the same population serve as held-out data.
         level : float, default 0.95
-        method : {"bootstrap", "gaussian", "wedin"}, default "bootstrap"
-            "gaussian" needs only moments, and assumes Gaussian rows. So does "wedin", the papers'
-            proven and far wider bound, for two views or the filter.
+        method : {"bootstrap", "cross-fit", "gaussian", "wedin"}, default "bootstrap"
+            "cross-fit" gives that weaker claim at any size. "gaussian" needs only moments, and
+            assumes Gaussian rows. So does "wedin", a proven bound for two views or the filter.
         n_resamples : int, default 999
         groups : array of shape (n_samples,), optional
             Rows with the same label, such as relatives, are resampled together.
@@ -223,8 +232,8 @@ class LinearEstimator(MultiViewTransformer):
         random_state : int, Generator, RandomState or None, default 0
         """
         result, source = self._open(X, sample_weight, confounds, groups)
-        with data_for(result, source, random_state) as checked:
-            return error_bars.certify(result, checked, level, method, n_resamples, n_jobs)
+        with evidence_for(result, source, n_resamples, n_jobs, random_state) as evidence:
+            return certify(evidence, level, method)
 
     def permutation_test(
         self,
@@ -243,8 +252,8 @@ class LinearEstimator(MultiViewTransformer):
         fitted rows. The other parameters are those of ``certify``.
         """
         result, source = self._open(X, sample_weight, confounds, groups)
-        with data_for(result, source, random_state) as checked:
-            return error_bars.permutation_test(result, checked, n_resamples, n_jobs)
+        with evidence_for(result, source, n_resamples, n_jobs, random_state) as evidence:
+            return evidence.test
 
     def confidence_intervals(
         self,
@@ -261,11 +270,72 @@ class LinearEstimator(MultiViewTransformer):
         """An interval for each canonical correlation, loading and weight, corrected for bias.
 
         Each holds its population value, without shrinkage and with the model's signs, with
-        probability ``level``. X must be the fitted rows. The parameters are those of ``certify``.
+        probability ``level``. Where the rows are too few for that, there is one for the correlation
+        of the fitted scores on new rows. X must be the fitted rows. The parameters are those of
+        ``certify``.
         """
         result, source = self._open(X, sample_weight, confounds, groups)
-        with data_for(result, source, random_state) as checked:
-            return error_bars.confidence_intervals(result, checked, level, n_resamples, n_jobs)
+        with evidence_for(result, source, n_resamples, n_jobs, random_state) as evidence:
+            return error_bars.confidence_intervals(evidence, level)
+
+    def feature_test(
+        self,
+        X: Any,
+        component: int | None = None,
+        *,
+        n_resamples: int = 999,
+        groups: Any = None,
+        confounds: Any = None,
+        sample_weight: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> FeatureTest:
+        """Test each column for being related to what the other views share, by cross-fitting.
+
+        ``component`` counts from 1; None is all significant ones together. X must be the fitted
+        rows. The other parameters are those of ``certify``.
+        """
+        result, source = self._open(X, sample_weight, confounds, groups)
+        with evidence_for(result, source, n_resamples, n_jobs, random_state) as evidence:
+            return feature_test(evidence, component)
+
+    def stability(
+        self,
+        X: Any,
+        n_splits: int = 10,
+        *,
+        groups: Any = None,
+        confounds: Any = None,
+        sample_weight: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> Stability:
+        """Fit on disjoint halves of the fitted rows, and compare the scores and the loadings.
+
+        The other parameters are those of ``certify``.
+        """
+        result, source = self._open(X, sample_weight, confounds, groups)
+        with evidence_for(result, source, 0, n_jobs, random_state) as evidence:
+            return stability(evidence, n_splits)
+
+    def evaluate(
+        self,
+        X: Any,
+        level: float = 0.95,
+        *,
+        groups: Any = None,
+        confounds: Any = None,
+        sample_weight: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> Evaluation:
+        """Replicate the fit: each component's correlation on new rows, an interval and a p-value.
+
+        A view may be None. A site that the fit never saw gets its own mean, if it has five rows.
+        The other parameters are those of ``certify``.
+        """
+        result, source = self._open(X, sample_weight, confounds, groups)
+        return evaluate(result, source, level, n_jobs, random_state)
 
     def sample_size(
         self,
@@ -336,9 +406,9 @@ class LinearEstimator(MultiViewTransformer):
         """
         return tables.explained_variance(self._result, by_others=True)
 
-    def top_features(self, n: int = 10) -> "pd.DataFrame":
-        """The ``n`` largest loadings in size, for each component and view."""
-        return tables.top_features(self._result, n)
+    def top_features(self, n: int = 10, test: FeatureTest | None = None) -> "pd.DataFrame":
+        """The ``n`` largest loadings of each component and view, with any ``feature_test``."""
+        return tables.top_features(self._result, n, test)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

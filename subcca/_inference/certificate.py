@@ -17,6 +17,7 @@ from subcca._inference.linearization import Linearization
 from subcca._spectral.derivatives import lmul
 
 NOTHING_FOUND = "the fit found no shared dimension here"
+TARGETS = {"leading": "the true subspace", "shared": "everything that the view shares"}
 _TIED = "the last component is too close to the next one, or to noise"
 _LOCAL_OPTIMUM = "a different solution fits almost as well"
 _ORTHOGONAL = "the error could reach a right angle"
@@ -30,6 +31,13 @@ class Certificate:
     ----------
     angles : array of shape (n_views,)
         In degrees. Each bounds its view's largest principal angle with probability ``level``.
+    target : {"leading", "shared"}
+        What the angle is to: the true leading components or, which is a weaker claim, everything
+        that the view shares with the others.
+    by_components : array of shape (n_components, n_views)
+        The same for the first component, the first two, and so on.
+    n_certified : int
+        The most leading components that have a bound in every view.
     losses : array of shape (n_views,)
         ``sin^2`` of the angles: the largest share of explainable variance that a regression on the
         scores loses, for a response that the true scores capture (Ma and Li).
@@ -38,7 +46,7 @@ class Certificate:
     reasons : tuple of str
         Why a view is not identified, or "".
     distribution : array of shape (n_resamples, n_views)
-        The resampled angles, of which ``angles`` is a quantile. Empty for ``method="wedin"``.
+        The resampled angles, of which ``angles`` is a quantile. Empty if nothing was resampled.
     held_out : bool
         Whether the rows were other than the fitted ones.
     notes : tuple of str
@@ -54,6 +62,15 @@ class Certificate:
     held_out: bool
     view_names: tuple[object, ...]
     notes: tuple[str, ...]
+    by_components: Array
+
+    @property
+    def target(self) -> str:
+        return "shared" if self.method == "cross-fit" else "leading"
+
+    @property
+    def n_certified(self) -> int:
+        return int(np.flatnonzero((self.by_components < 90).all(axis=1)).max(initial=-1)) + 1
 
     @property
     def identified(self) -> Array:
@@ -69,8 +86,11 @@ class Certificate:
             for name, angle, loss in zip(self.view_names, self.angles, self.losses)
         ]
         notes = [f"Not identified: {reason}." for reason in self.reasons if reason]
+        if count := self.n_certified * (not self.identified.all()):
+            angles = ", ".join(f"{angle:.3g}" for angle in self.by_components[count - 1])
+            notes.append(f"The first {count} component(s) alone are within {angles} degrees.")
         return table(
-            f"Largest angle to the true subspace, at {percent(self.level)} ({self.method})",
+            f"Largest angle to {TARGETS[self.target]}, at {percent(self.level)} ({self.method})",
             ("view", "degrees", "power lost", "identified"),
             rows,
             [*notes, *self.notes],

@@ -51,6 +51,9 @@ class Intervals:
     reasons : tuple of str
         For each component, why some view does not identify it, or "".
     level : float
+    target : {"leading", "fitted"}
+        What ``correlations`` are for: the true components or, where the rows are too few to
+        estimate those, the fitted scores on new rows. ``corrected`` is then cross-validated.
     """
 
     correlations: Array
@@ -61,6 +64,7 @@ class Intervals:
     reasons: tuple[str, ...]
     level: float
     _fit: Array  # a signature of the fit that these belong to
+    target: str = "leading"
 
     def __repr__(self) -> str:
         rows = []
@@ -68,11 +72,22 @@ class Intervals:
             clear = [(limits[:, a].prod(axis=1) > 0).sum() for limits in self.loadings]
             total = sum(map(len, self.loadings))
             rows.append((a + 1, *(f"{x:.3f}" for x in (centre, *ends)), f"{sum(clear)} of {total}"))
+        notes = [f"Component {a + 1} {why}." for a, why in enumerate(self.reasons) if why]
+        if self.target == "fitted":
+            return table(
+                f"Correlations of the fitted scores on new rows, at {percent(self.level)}",
+                ("component", "held out", "lower", "upper"),
+                [row[:-1] for row in rows],
+                [
+                    *(note for note, x in zip(notes, self.corrected) if np.isnan(x)),
+                    "These rows are too few for intervals of loadings. Use feature_test.",
+                ],
+            )
         return table(
             f"Canonical correlations, corrected for bias, at {percent(self.level)}",
             ("component", "corrected", "lower", "upper", "loadings clear of 0"),
             rows,
-            [f"Component {a + 1} {why}." for a, why in enumerate(self.reasons) if why],
+            notes,
         )
 
 

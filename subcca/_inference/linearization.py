@@ -57,7 +57,8 @@ class Estimand(Protocol):
     def why_not_linearized(self, ranks: list[int]) -> str:
         """Why views of these ranks give no ``linearize``, or ""."""
 
-    def linearize(self, moments: Moments) -> Linearization: ...
+    def linearize(self, moments: Moments, k: int | None = None) -> Linearization:
+        """At the fitted ranks, or with only ``k`` components."""
 
 
 def why_unidentified(estimand: Estimand, data: Data) -> str:

@@ -1,19 +1,18 @@
-"""The papers' chain of bounds, with the true gaps replaced by their proven lower limits."""
+"""The proven bound for Gaussian rows, from a fit's own correlations."""
 
 from itertools import starmap
 
 import numpy as np
 
-from subcca import bounds
 from subcca._base.kernels import Array
 from subcca._base.linalg import largest_angles
 from subcca._inference.certificate import NOTHING_FOUND, Bound
 from subcca._moments.moments import Moments
 from subcca._spectral.criteria import averaged_projector, pairwise_bases
 from subcca._spectral.whitening import unshrunk_blocks
-from subcca.bounds._gaussian import distortion
+from subcca.bounds._residual import residual_limits
 
-_TOO_FEW = "the proven bound needs many more rows; the default method is far sharper"
+_TOO_FEW = "the proven bound needs more rows, or a wider gap; the default method is sharper"
 _PAST_THE_PAIR = "there are more components than the other view has dimensions"
 _INEXACT = "the proven bound needs an exact intersection, and these rows rule one out"
 
@@ -27,8 +26,7 @@ def proven_bounds(
     ranks = np.full((2, 2), min(fitted[0].shape[1], *sizes))
     if m > 2 and pairwise_ranks is not None:
         ranks = pairwise_ranks
-    bases, delta = pairwise_bases(blocks, ranks), 1 - level
-    noise, eta = bounds.gaussian_concentration(n, sizes, delta), distortion(n, sizes, delta)
+    bases = pairwise_bases(blocks, ranks)
 
     def bound(i: int, W: Array) -> Bound:
         k, others = W.shape[1], [j for j in range(m) if j != i]
@@ -36,26 +34,14 @@ def proven_bounds(
             return Bound.whole(0) if k else Bound.none(NOTHING_FOUND, 0)
         if k > ranks[i, others].min():
             return Bound.none(_PAST_THE_PAIR, 0)
-        # Weyl's inequality limits how much smaller each true gap can be.
-        gaps = np.array([_gap(np.linalg.svdvals(blocks[i, j]), ranks[i, j]) for j in others])
-        gaps = (gaps - 2 * noise).clip(0, 1)
+        spectra = [np.linalg.svdvals(blocks[i, j]).clip(0, 1) for j in others]
+        widths = [sizes[j] for j in (i, *others)]
+        limits = residual_limits(n, widths, spectra, ranks[i, others].tolist(), 1 - level)
         values, vectors = averaged_projector([bases[i, j] for j in others], np.ones(m - 1))
-        sines = bounds.wedin(noise, gaps)
-        if 1 - values[k - 1] > np.mean(sines**2):
+        if 1 - values[k - 1] > limits.pairwise**2 + 1e-12:
             return Bound.none(_INEXACT, 0)
-        if m == 2:
-            sine = bounds.gaussian_subspace(n, sizes, gaps[0], delta)
-        else:
-            eigengap = max(1 - values[k] - sines.mean(), 0)
-            sine = bounds.gaussian_intersection(n, sizes, gaps, eigengap, delta)
-        # These rows' covariance stretches no sine by more than this ratio.
         offset = np.sin(np.radians(largest_angles(vectors[:, :k], W)))
-        sine += offset * (1 + eta) / max(1 - eta, 1e-9)
-        angle = float(np.degrees(np.arcsin(min(sine, 1))))
+        angle = float(np.degrees(np.arcsin(limits.sine(float(1 - values[k]), float(offset)))))
         return Bound(angle, _TOO_FEW * (angle >= 90), np.empty(0))
 
     return list(starmap(bound, enumerate(fitted)))
-
-
-def _gap(values: Array, rank: int) -> float:
-    return float(values[rank - 1] - values[rank:].max(initial=0))

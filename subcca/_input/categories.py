@@ -107,7 +107,8 @@ def as_fitted(labels: Sequence[str], levels: Sequence[str], where: str) -> list[
     if unseen := [label for label, hits in zip(labels, matches) if len(hits) != 1]:
         raise ValueError(
             f"{where} has level {some(unseen)}, which fit never saw. Fit saw {some(levels)}. "
-            "Merge rare levels, or split the rows so that the fitted ones have every level."
+            "Merge rare levels, or split the rows so that the fitted ones have every level. score "
+            "and evaluate take a confound's new level, if it has 5 rows."
         )
     return [hits[0] for hits in matches]
 

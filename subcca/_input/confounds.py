@@ -20,6 +20,8 @@ from subcca._input.table import Table, cells_of, is_categorical, require_readabl
 
 # An integer column with more values than this is a measurement.
 MOST_CODES = 32
+# The rows that a level which fit never saw needs, to be centred on its own mean.
+FEWEST_FOR_A_MEAN = 5
 
 
 class Column(NamedTuple):
@@ -236,6 +238,29 @@ class Encoding:
             fitted = categories.as_fitted(distinct.tolist(), levels, confounds.where(j))
             parts.append(categories.indicators(np.array(fitted, dtype=str), levels)[places])
         return np.hstack(parts) if len(parts) > 1 else parts[0]
+
+    def with_unseen(self, confounds: Confounds) -> tuple[Confounds, Array]:
+        """Label the rows of each new level that has enough of them for a mean; others get -1.
+
+        Those rows are given a level that is known, which their own mean is to make up for.
+        """
+        columns, unseen = list(confounds.columns), np.zeros((confounds.shape[0], 1), int)
+        for at, j in enumerate(self._places(confounds.names, len(columns))):
+            column, levels = columns[j], self.levels[at]
+            if levels is None or (column.is_text and at in self.coded):
+                continue
+            labels = (
+                column.values if column.is_text else categories.spellings(column.values.tolist())
+            )
+            known = {"", *map(categories.casefolded, levels)}
+            keys = np.array([*map(categories.casefolded, labels.tolist())])
+            distinct, places, counts = np.unique(keys, return_inverse=True, return_counts=True)
+            new = (~np.isin(distinct, list(known)) & (counts >= FEWEST_FOR_A_MEAN))[places]
+            unseen = np.column_stack([unseen, new * (places + 1)])
+            if self.is_text(at):
+                columns[j] = Column(np.where(new, levels[0], labels), column.declared)
+        cells = np.unique(unseen, axis=0, return_inverse=True)[1].ravel()
+        return Confounds(confounds.names, columns), np.where(unseen.any(axis=1), cells, -1)
 
     def _places(self, names: Labels | None, count: int, extra_ok: bool = True) -> list[int]:
         """The position of each fitted column among the new ones: by name, or else in order."""

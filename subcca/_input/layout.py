@@ -39,6 +39,13 @@ class Layout:
         """A view's column names as users see them, or else their positions."""
         return [getattr(c, "text", c) for c in self.columns[view] or range(self.widths[view])]
 
+    def feature_index(self) -> Any:
+        """A pandas index of every column, by view and label."""
+        import pandas  # slow to import, and a fit on arrays does not need it
+
+        pairs = [(name, label) for i, name in enumerate(self.names) for label in self.labels(i)]
+        return pandas.MultiIndex.from_tuples(pairs, names=["view", "feature"])
+
     def position(self, view: Hashable) -> int:
         """The position of a view that is given by its name, or else by its position."""
         if (

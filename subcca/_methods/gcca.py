@@ -118,8 +118,8 @@ class GCCASolution(Solution):
         most = sum(ranks) - 1 if self.criterion == "maxvar" else min(ranks)
         return "" if min(ranks) and self.components.k <= most else TOO_FEW_DIMENSIONS
 
-    def linearize(self, moments: Moments) -> Linearization:
-        R, k = unshrunk_blocks(moments), self.components.k
+    def linearize(self, moments: Moments, k: int | None = None) -> Linearization:
+        R, k = unshrunk_blocks(moments), k or self.components.k
         W = solve(R.weighted(self.pair_weights), k, self.criterion, Stopping()).directions
         return GCCALinearization(R, W, self.criterion, self.pair_weights)
 

@@ -122,10 +122,10 @@ class FilterSolution(Solution):
         enough = min(ranks) and (self.pair_ranks.max(axis=1) <= ranks).all()
         return "" if enough else TOO_FEW_DIMENSIONS
 
-    def linearize(self, moments: Moments) -> Linearization:
+    def linearize(self, moments: Moments, k: int | None = None) -> Linearization:
         whitening = whiten(moments, [0.0] * len(moments.ranks))
         views = intersections(whitening, SumResampler(moments), self.pair_ranks)
-        ranks = self.joint_ranks, self.ranks.tolist()
+        ranks = self.joint_ranks, [k] * len(views) if k else self.ranks.tolist()
         return FilterLinearization(
             whitening.blocks, views, *ranks, self.by_precision, self.max_angle
         )

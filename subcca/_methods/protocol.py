@@ -43,7 +43,7 @@ class Solution:
     def why_not_linearized(self, ranks: list[int]) -> str:
         return "this method has no derivatives to resample"
 
-    def linearize(self, moments: Moments) -> Linearization:
+    def linearize(self, moments: Moments, k: int | None = None) -> Linearization:
         raise NotImplementedError
 
     def notes(self, layout: Layout, ranks: list[int]) -> Iterator[str]:

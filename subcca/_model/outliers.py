@@ -1,7 +1,5 @@
 """Which rows are outliers to a fitted model."""
 
-from contextlib import suppress
-
 import numpy as np
 
 from subcca._base.kernels import Array
@@ -11,7 +9,7 @@ from subcca._input.source import Source
 from subcca._input.views import Views
 from subcca._model.project import adjusted, encoded_confounds, read_views, view_scores
 from subcca._model.result import FitResult
-from subcca._model.validate import data_for
+from subcca._model.validate import fitted_data
 
 # A new row is one if a score is this far out, or if its cells' mean square is about this large.
 _FAR, _LONG = 4.5, 3
@@ -20,10 +18,8 @@ _FAR, _LONG = 4.5, 3
 def outliers(result: FitResult, source: Source) -> Array:
     """Mark the rows that the fit set aside or, among other rows, those far from the fitted ones."""
     views = read_views(source)
-    if len(views) >= result.n_samples + result.n_outliers:
-        with suppress(ValueError), data_for(result, source, 0) as (data, _, held_out):
-            if not held_out:
-                return np.isin(np.arange(len(views)), data.diagnostics.outliers)
+    if data := fitted_data(result, source, len(views)):
+        return np.isin(np.arange(len(views)), data.diagnostics.outliers)
     views = adjusted(result, views, encoded_confounds(result, source.arguments.confounds, views))
     limits = _LONG + _FAR**2 / np.array(views.layout.widths)
     flagged = (limits < mean_squares(result, views).T).any(axis=1)

@@ -1,8 +1,9 @@
 """The scores of new rows, with their confounds removed and their missing values imputed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.linalg import block_diag
 from subcca._base.kernels import Array
 from subcca._input.align import require_one_order
 from subcca._input.blocks import dense
+from subcca._input.confounds import FEWEST_FOR_A_MEAN, Confounds
 from subcca._input.missing import all_missing_rows, is_finite, refuse_missing
 from subcca._input.pieces import located
 from subcca._input.rows import RowArguments, read_weights
@@ -44,7 +46,7 @@ def transform(result: FitResult, output: Output, source: Source) -> Any:
 def score(result: FitResult, source: Source, sample_weight: Any) -> float:
     """The sum over components of the signed squared correlation, averaged over pairs of views."""
     if source.is_on_host:
-        views, scores = _scores(result, source, partial(view_scores, result, together=True))
+        views, scores = new_scores(result, source, sample_weight)
         if (confounds := source.arguments.confounds) is not None and sample_weight is not None:
             require_one_order(
                 RowArguments(sample_weight, confounds)._asdict(), len(views), views.index
@@ -60,6 +62,35 @@ def score(result: FitResult, source: Source, sample_weight: Any) -> float:
     moments = from_accumulator(sums)
     loadings = block_diag(*(factor.loadings() for factor in moments.factors))
     return _signed_squares(of_each_component(loadings @ moments.whitened @ loadings.T, m))
+
+
+def new_scores(result: FitResult, source: Source, sample_weight: Any) -> tuple[Views, list[Any]]:
+    """Each view's own scores, to correlate. A site that the fit never saw gets its own mean."""
+    scoring = partial(view_scores, result, together=True)
+    if not (model := result.confound_model) or source.arguments.confounds is None:
+        return _scores(result, source, scoring)
+    views = read_views(source)
+    confounds = Confounds.read(source.arguments.confounds, len(views), views.index)
+    confounds, unseen = model.encoding.with_unseen(confounds)
+    scores = _scores_of_views(
+        result, views, model.encode(confounds, views, _optional(result, views)), scoring
+    )
+    weights = np.ones(len(views))
+    if sample_weight is not None:
+        used = np.flatnonzero((unseen >= 0) & ~all_missing_rows(views))
+        weights[used] = read_weights(sample_weight, views, used, is_batch=True)
+    return views, less_own_means(scores, unseen, weights)
+
+
+def less_own_means(scores: Iterable[Any], labels: Array, weights: Array) -> list[Any]:
+    """Centre the rows of each label but -1, in place. Too few for a mean become NaN."""
+    scores = list(scores)
+    for label, values in product(np.unique(labels[labels >= 0]), scores):
+        if values is not None:
+            rows = np.flatnonzero((labels == label) & ~np.isnan(values).any(axis=1))
+            enough = np.count_nonzero(weights[rows]) >= FEWEST_FOR_A_MEAN
+            values[rows] -= np.average(values[rows], 0, weights[rows]) if enough else np.nan
+    return scores
 
 
 def score_of(views: Views, scores: list[Any], sample_weight: Any = None) -> float:
@@ -87,8 +118,13 @@ def encoded_confounds(result: FitResult, confounds: Any, views: Views) -> Array 
         return None
     arguments = RowArguments(confounds=confounds).with_confounds_of(views)
     result.require_arguments(arguments.names, among=["confounds"])
-    optional, model = all_missing_rows(views) | (result.imputers is not None), result.confound_model
-    return model.encode(arguments.confounds, views, optional) if model else None
+    model = result.confound_model
+    return model.encode(arguments.confounds, views, _optional(result, views)) if model else None
+
+
+def _optional(result: FitResult, views: Views) -> Array:
+    """Mark the rows that may lack a confound."""
+    return all_missing_rows(views) | (result.imputers is not None)
 
 
 def adjusted(result: FitResult, views: Views, confounds: Array | None) -> Views:
@@ -158,9 +194,7 @@ def _scores(
     if not isinstance(source, TensorSource):
         views = read_views(source)
         confounds = encoded_confounds(result, source.arguments.confounds, views)
-        if confounds is None or all(map(is_finite, views.blocks)):
-            return views, _less_effects(result, scoring(views), confounds, np.asarray)
-        return views, scoring(adjusted(result, views, confounds))
+        return views, _scores_of_views(result, views, confounds, scoring)
     from subcca._input.torch import to_host
 
     tensors = source.tensors()[1]
@@ -177,6 +211,14 @@ def _scores(
                 if values is not None:
                     values[tensors.send(rows)] = tensors.send(part)
     return outline, scores
+
+
+def _scores_of_views(
+    result: FitResult, views: Views, confounds: Array | None, scoring: Callable[[Views], list[Any]]
+) -> list[Any]:
+    if confounds is None or all(map(is_finite, views.blocks)):
+        return _less_effects(result, scoring(views), confounds, np.asarray)
+    return scoring(adjusted(result, views, confounds))
 
 
 def _less_effects(

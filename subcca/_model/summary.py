@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from html import escape
 from typing import Any
 
@@ -12,16 +12,16 @@ from subcca._base import checks
 from subcca._base.kernels import Array
 from subcca._base.text import some, table
 from subcca._data.outliers import cluster_size
-from subcca._inference.certificate import Certificate
+from subcca._inference.certificate import TARGETS, Certificate
 from subcca._input.rows import Rows
 from subcca._input.source import Source
-from subcca._model.error_bars import certify, permutation_test
-from subcca._model.project import adjusted, predicted_scores, refuse_moments
+from subcca._model.certify import certify
+from subcca._model.crossfit import adjusted_rows
+from subcca._model.evidence import SIGNIFICANCE, evidence_for
+from subcca._model.project import predicted_scores, refuse_moments
 from subcca._model.result import FitResult
-from subcca._model.validate import N_SPLITS, cross_validate, data_for, without_outliers
 
 _Table = tuple[list[str], list[tuple[str, ...]]]
-_LEVEL = 0.05
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,7 +35,9 @@ class Summary:
     noise : float
         The fitted correlation that unrelated Gaussian views of this size pass once in 20 times.
     held_out : array of shape (n_components,) or None
-        The correlations of out-of-fold scores, in five folds of the fitted rows.
+        The correlations of out-of-fold scores, in folds of the fitted rows.
+    intervals : array of shape (n_components, 2) or None
+        For the correlations of the fitted scores on new rows, at 95%. NaN for what may be noise.
     pvalues : array of shape (n_components,) or None
     certificate : Certificate or None
     verdicts : tuple of str
@@ -50,6 +52,7 @@ class Summary:
     correlations: Array
     noise: float
     held_out: Array | None
+    intervals: Array | None
     pvalues: Array | None
     certificate: Certificate | None
     verdicts: tuple[str, ...]
@@ -78,9 +81,10 @@ class Summary:
 
     def _tables(self) -> list[_Table]:
         views, k = dict(self.views), len(self.correlations)
-        if self.certificate is not None:
-            angles = self.certificate.angles
-            views["error, degrees"] = [f"{a:.1f}" if a < 90 else "no bound" for a in angles]
+        if certificate := self.certificate:
+            views["error, degrees"] = _degrees(certificate.angles)
+            for count in _shown_counts(certificate):
+                views[f"of the first {count}"] = _degrees(certificate.by_components[count - 1])
         components = {
             "component": [str(a + 1) for a in range(k)],
             "correlation": _rounded(self.correlations),
@@ -88,6 +92,10 @@ class Summary:
         }
         if self.held_out is not None:
             components["held out"] = _rounded(self.held_out)
+        if self.intervals is not None:
+            components["95% interval"] = [
+                "-" if np.isnan(low) else f"{low:.2f} to {high:.2f}" for low, high in self.intervals
+            ]
         if self.pvalues is not None:
             components["p-value"] = [f"{p:.3g}" for p in self.pvalues]
         components["verdict"] = list(self.verdicts)
@@ -95,49 +103,70 @@ class Summary:
         return [(list(columns), list(zip(*columns.values()))) for columns in parts]
 
 
+def _shown_counts(certificate: Certificate) -> list[int]:
+    """The fewer components whose bounds add to those for all."""
+    if certificate.identified.all() and certificate.target == "leading":
+        return []
+    counts = {min(1, certificate.n_certified), certificate.n_certified}
+    return sorted(counts - {0, len(certificate.by_components) * bool(certificate.identified.all())})
+
+
+def _degrees(angles: Array) -> list[str]:
+    return [f"{angle:.1f}" if angle < 90 else "no bound" for angle in angles]
+
+
 def _rounded(values: Array) -> list[str]:
     return ["-" if np.isnan(value) else f"{value:.3f}" for value in values]
 
 
 def summarize(
-    result: FitResult, source: Source, n_resamples: int, n_jobs: int | None, random_state: Any
+    result: FitResult,
+    source: Source,
+    n_resamples: int,
+    n_jobs: int | None,
+    random_state: Any,
+    cv: Any,
 ) -> Summary:
     """Gather a fit's evidence, from its rows if the source has them, and say what it supports."""
-    fitted, held_out, pvalues, certificate = result.components.correlations, None, None, None
-    clusters: list[str] = []
+    fitted, noise = result.components.correlations, result.null_model.ceiling(result.components.k)
+    held_out = intervals = pvalues = certificate = None
+    clusters, n_splits = list[str](), 0
     if source.X is not None:
         refuse_moments(source.X)
-        rows = source.read(check=True)
-        with data_for(result, source, random_state) as checked:
-            if checked.held_out:
+        with evidence_for(result, source, n_resamples, n_jobs, random_state, cv) as evidence:
+            if evidence.checked.held_out:
                 raise ValueError(
                     "These are not quite the rows, weights and confounds that the model was fitted "
-                    "on. Pass those, or fit on these. score and certify take other rows."
+                    "on. Pass those, or fit on these. evaluate and certify take other rows."
                 )
-            # Each starts from the seed, and so gives what it would give alone.
-            again = checked._replace(
-                data=replace(checked.data, resampler=replace(checked.data.resampler))
-            )
-            certificate = certify(result, checked, 1 - _LEVEL, "bootstrap", n_resamples, n_jobs)
-            pvalues = permutation_test(result, again, n_resamples, n_jobs).pvalues
-        held_out = cross_validate(result, rows, checked.data)
-        clusters = list(_clusters(result, without_outliers(rows, checked.data)))
+            held_out, intervals = np.zeros(0), np.zeros((0, 2))
+            if len(fitted):
+                scores, rotations = evidence.cross_fit
+                held_out, n_splits = scores.correlations, len(rotations)
+                intervals = evidence.held_out_intervals(1 - SIGNIFICANCE)
+            certificate = certify(evidence, 1 - SIGNIFICANCE, "bootstrap")
+            pvalues, clusters = evidence.test.pvalues, list(_clusters(result, evidence.rows))
     elif source.arguments.names:
         raise ValueError(f"{source.arguments.names[0]} describes rows. Pass those too, as X.")
-    noise, rank = result.null_model.ceiling(len(fitted)), result.solution.rank
-    title = f"{source.model}{result.solution.label} on {result.n_samples:,} rows"
-    verdicts = tuple(_verdicts(result, noise, held_out, pvalues))
-    notes = tuple(dict.fromkeys([*clusters, *_notes(result, noise, held_out, certificate)]))
+    title, rank = (
+        f"{source.model}{result.solution.label} on {result.n_samples:,} rows",
+        result.solution.rank,
+    )
     title += "" if rank is None else f": rank {rank}"
+    verdicts = tuple(_verdicts(result, noise, intervals, pvalues))
+    notes = [
+        *clusters,
+        *_notes(result, noise),
+        *_notes_on_error_bars(held_out, n_splits, certificate),
+    ]
+    found = held_out, intervals, pvalues, certificate
     return Summary(
-        title, _views_table(result), fitted, noise, held_out, pvalues, certificate, verdicts, notes
+        title, _views_table(result), fitted, noise, *found, verdicts, tuple(dict.fromkeys(notes))
     )
 
 
 def _clusters(result: FitResult, rows: Rows) -> Iterator[str]:
-    model = result.confound_model
-    confounds = rows.encoded_as(model.encoding).confounds if model else None
-    scores = predicted_scores(result, adjusted(result, rows.views, confounds))
+    scores = predicted_scores(result, adjusted_rows(result, rows))
     for a in range(result.components.k * (result.options.robust is not True)):
         if size := cluster_size([np.nan_to_num(values[:, a]) for values in scores]):
             yield (
@@ -160,21 +189,19 @@ def _views_table(result: FitResult) -> dict[str, list[str]]:
 
 
 def _verdicts(
-    result: FitResult, noise: float, held_out: Array | None, pvalues: Array | None
+    result: FitResult, noise: float, intervals: Array | None, pvalues: Array | None
 ) -> Iterator[str]:
     for a, correlation in enumerate(result.components.correlations):
-        if pvalues is not None and held_out is not None:
-            real = "real" if not held_out[a] <= 0 else "real, but unstable"
-            yield real if pvalues[a] <= _LEVEL else "may be noise"
+        if pvalues is not None and intervals is not None:
+            real = "real" if not intervals[a, 0] <= 0 else "real, but unstable"
+            yield real if pvalues[a] <= SIGNIFICANCE else "may be noise"
         elif checks.is_auto(result.method.n_components):
             yield "passed the rank test" if result.solution.is_significant else "may be noise"
         else:
             yield "above noise, untested" if correlation > noise else "may be noise"
 
 
-def _notes(
-    result: FitResult, noise: float, held_out: Array | None, certificate: Certificate | None
-) -> Iterator[str]:
+def _notes(result: FitResult, noise: float) -> Iterator[str]:
     layout, k = result.schema.layout, result.components.k
     yield from result.notes
     if k:
@@ -194,18 +221,23 @@ def _notes(
         if not scale.all():
             labels = [label for label, size in zip(layout.labels(i), scale) if not size]
             yield f"In {layout.view(i)}, {some(labels)} had no variance left, or no numbers."
+
+
+def _notes_on_error_bars(
+    held_out: Array | None, n_splits: int, certificate: Certificate | None
+) -> Iterator[str]:
     if certificate is None or held_out is None:
         yield "Pass the rows to summary for held-out correlations, p-values and error bounds."
         return
     if np.isnan(held_out).any():
-        yield "No cross-validation: a fold has too few rows, or all of a confound's level."
-    elif k:
+        yield "No cross-validation: a fold has too few rows to give these components."
+    elif len(held_out):
         yield (
-            f"Quote the held-out correlations, from {N_SPLITS}-fold cross-validation. 'Real' means "
-            f"a p-value of at most {_LEVEL}, adjusted for the number of components."
+            f"Quote the held-out correlations, from {n_splits}-fold cross-validation. 'Real' means "
+            f"a p-value of at most {SIGNIFICANCE}, adjusted for the number of components."
         )
-    if certificate.identified.any():
-        yield "Each error bounds that view's angle to the true subspace, at 95%."
+    if certificate.identified.any() or certificate.n_certified:
+        yield f"Each error bounds that view's angle to {TARGETS[certificate.target]}, at 95%."
     for reason in filter(None, certificate.reasons):
         yield f"Where there is no bound, do not trust single weights or loadings: {reason}."
     yield from certificate.notes

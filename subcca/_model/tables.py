@@ -7,6 +7,7 @@ import numpy as np
 
 from subcca._base import checks
 from subcca._base.kernels import Array
+from subcca._inference.features import FeatureTest, require_own_test
 from subcca._inference.sharing import MOST_VIEWS, shared_parts
 from subcca._input.layout import Layout
 from subcca._input.source import Source
@@ -16,7 +17,7 @@ from subcca._spectral.whitening import whiten
 
 
 def loadings(result: FitResult) -> Any:
-    return _by_feature(result.schema.layout, result.components.loadings)
+    return _frame(result.components.loadings, result.schema.layout.feature_index())
 
 
 def cross_loadings(result: FitResult, view: Hashable | None) -> Any:
@@ -25,7 +26,7 @@ def cross_loadings(result: FitResult, view: Hashable | None) -> Any:
         mixtures = [structure.summed(others) for others in _others(layout)]
     else:
         mixtures = [structure.pick([layout.position(view)])] * len(layout.names)
-    return _by_feature(layout, [*map(np.matmul, structure.columns, mixtures)])
+    return _frame([*map(np.matmul, structure.columns, mixtures)], layout.feature_index())
 
 
 def explained_variance(result: FitResult, by_others: bool) -> Any:
@@ -35,18 +36,25 @@ def explained_variance(result: FitResult, by_others: bool) -> Any:
     return _frame([row[None] for row in rows], index)
 
 
-def top_features(result: FitResult, n: int) -> Any:
+def top_features(result: FitResult, n: int, test: FeatureTest | None) -> Any:
     n, layout, components, rows = checks.count("n", n), result.schema.layout, result.components, []
-    for a in range(max(components.structure.counts)):
+    require_own_test(test, components)
+    shown = (
+        [test.component - 1] if test and test.component else range(max(components.structure.counts))
+    )
+    for a in shown:
         for i, (loadings, weights) in enumerate(zip(components.loadings, components.weights)):
             if a < loadings.shape[1]:
                 labels, order = layout.labels(i), np.argsort(-np.abs(loadings[:, a]), stable=True)
+                values = [loadings[:, a], weights[:, a]]
+                values += [test.pvalues[i], test.qvalues[i]] if test else []
                 rows += [
-                    (a + 1, layout.names[i], labels[j], loadings[j, a], weights[j, a])
+                    (a + 1, layout.names[i], labels[j], *(column[j] for column in values))
                     for j in order[:n]
                     if components.structure.scales[i][j]
                 ]
-    return _pandas().DataFrame(rows, columns=["component", "view", "feature", "loading", "weight"])
+    columns = ["component", "view", "feature", "loading", "weight"]
+    return _pandas().DataFrame(rows, columns=columns + ["p-value", "q-value"] * bool(test))
 
 
 def sharing(result: FitResult, source: Source, max_angle: float | None, random_state: Any) -> Any:
@@ -69,11 +77,6 @@ def sharing(result: FitResult, source: Source, max_angle: float | None, random_s
 
 def _others(layout: Layout) -> list[list[int]]:
     return [[j for j in range(len(layout.names)) if j != i] for i in range(len(layout.names))]
-
-
-def _by_feature(layout: Layout, blocks: Sequence[Array]) -> Any:
-    pairs = [(name, label) for i, name in enumerate(layout.names) for label in layout.labels(i)]
-    return _frame(blocks, _pandas().MultiIndex.from_tuples(pairs, names=["view", "feature"]))
 
 
 def _frame(blocks: Sequence[Array], index: Any) -> Any:

@@ -137,9 +137,11 @@ def memory_of(blocks: Sequence[Block]) -> Memory:
     shape = fft.irfft(weighted, size)[1:lags]
     length = int(2 * np.append(shape <= shape[0] / 2, True).argmax() + 1) if shape[0] > 0 else 1
     inflation, is_short = max(1 + 2 * float(a[0, 1:] @ a[1, 1:]), 1.0), length * _FEWEST_RUNS <= n
-    in_runs = _lie_in_runs(views) and not (
-        is_short and are_autocorrelated_within(views, _few_runs(views))
-    )
+    runs = _few_runs(views)
+    if are_autocorrelated_within(views, runs):
+        in_runs = not is_short and _jump_together(views)
+    else:
+        in_runs = _jump_together(views) or _steps_fit_better(np.hstack(views), runs)
     turns = _turns(views)
     is_serial = not in_runs and (turns is None or are_autocorrelated_within(views, turns))
     return Memory(length, inflation, is_short, is_serial)
@@ -183,7 +185,17 @@ def _change_point(views: list[Array]) -> int:
     return int((squares / (places * (n - places))).argmax()) + 1
 
 
-def _lie_in_runs(views: list[Array]) -> bool:
+def _steps_fit_better(rows: Array, runs: Array) -> bool:
+    """Whether the runs' means explain clearly more than the slowest cosines, beyond chance."""
+    n, steps = len(rows), int(runs.max())
+    by_steps = np.sum(_means(rows, runs) ** 2, axis=1) @ np.bincount(runs)
+    by_cosines = np.sum(fft.dct(rows, axis=0, norm="ortho")[1 : _SLOW_COSINES + 1] ** 2)
+    noise = (np.vdot(rows, rows) - by_steps) / max(n - 1 - steps, 1)
+    least = max(by_cosines - _SLOW_COSINES * noise, steps * noise)
+    return bool(by_steps - steps * noise > least)
+
+
+def _jump_together(views: list[Array]) -> bool:
     """Whether two views jump at the best common change point, as classes do and drifts do not.
 
     A step has a smooth part, on the slowest cosines, and a sharp rest. Along the direction that

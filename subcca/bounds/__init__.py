@@ -28,6 +28,7 @@ from subcca.bounds._perturbation import (
     wedin,
     wedin_from_matrices,
 )
+from subcca.bounds._residual import gaussian_residual, gaussian_residual_intersection
 
 __all__ = [
     "concentration",
@@ -39,6 +40,8 @@ __all__ = [
     "expected_loss",
     "gaussian_concentration",
     "gaussian_intersection",
+    "gaussian_residual",
+    "gaussian_residual_intersection",
     "gaussian_subspace",
     "intersection",
     "kl_divergence",

@@ -7,7 +7,6 @@ from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.legend import Legend
 
-from subcca._base import checks
 from subcca._estimators.linear import LinearEstimator, result_of
 from subcca._inference.intervals import Intervals, belong_to
 from subcca._model.result import FitResult
@@ -32,15 +31,6 @@ def result(model: Any) -> FitResult:
             "For a NeuralGCCA pass its head_, and for a pipeline the step itself."
         )
     return result_of(model)
-
-
-def column(component: Any, count: int) -> int:
-    """The position of a component."""
-    if checks.count("component, counted from 1,", component) > count:
-        raise ValueError(
-            f"There is no component {component}, only {count}. Fit more, or ask for fewer."
-        )
-    return int(component) - 1
 
 
 def check_intervals(result: FitResult, intervals: Any) -> None:

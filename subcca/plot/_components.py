@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
+from subcca._base import checks
 from subcca._inference.intervals import Intervals
 from subcca._input.confounds import Confounds
 from subcca._input.rows import RowArguments
@@ -25,7 +26,7 @@ def correlations(
     """Each fitted correlation above what noise reaches, with any ``confidence_intervals``."""
     result = canvas.result(model)
     values, m = model.canonical_correlations_, len(model.means_)
-    canvas.column(1, len(values))
+    checks.component(1, len(values))
     canvas.check_intervals(result, intervals)
     ax, places = canvas.axes(ax, (6.4, 3.6)), np.arange(1, len(values) + 1)
     pairs = model.pair_correlations_[np.triu_indices(m, 1)]
@@ -69,7 +70,7 @@ def scores(
         raise ValueError(f"views must name two views; got {views!r}.")
     pair = [result.schema.layout.position(view) for view in views]
     rows = read_views(result.open(X, RowArguments(), type(model).__name__))
-    a = canvas.column(component, min(result.components.structure.counts[i] for i in pair))
+    a = checks.component(component, min(result.components.structure.counts[i] for i in pair))
     own = view_scores(result, adjusted(result, rows, encoded_confounds(result, confounds, rows)))
     if any(own[i] is None for i in pair):
         raise ValueError(f"X lacks one of the views {tuple(views)}. Choose others with views=.")

@@ -9,10 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Circle
 
 from subcca._base import checks
+from subcca._base.kernels import Array
+from subcca._inference.features import FeatureTest, require_own_test
 from subcca._inference.intervals import Intervals
 from subcca._moments.scores import deviations_or_ones
 from subcca.plot import _canvas as canvas
 from subcca.plot._canvas import AS_TYPED, Artists
+
+_RATE = 0.1
 
 
 def loadings(
@@ -20,14 +24,22 @@ def loadings(
     view: Hashable = 0,
     intervals: Intervals | None = None,
     *,
-    component: int = 1,
+    test: FeatureTest | None = None,
+    component: int | None = None,
     top: int = 20,
     ax: Axes | None = None,
 ) -> Artists:
-    """A view's ``top`` loadings in size, with any ``confidence_intervals``."""
+    """A view's ``top`` loadings in size, with any ``confidence_intervals`` or ``feature_test``.
+
+    ``component`` is by default the one that was tested, or else the first.
+    """
     result = canvas.result(model)
-    i = result.schema.layout.position(view)
-    a = canvas.column(component, model.loadings_[i].shape[1])
+    i, tested = result.schema.layout.position(view), None
+    require_own_test(test, result.components)
+    if test and (tested := test.component) and component not in (None, tested):
+        raise ValueError(f"test is of component {tested}. Test component {component}, or all.")
+    component = (tested or 1) if component is None else component
+    a = checks.component(component, model.loadings_[i].shape[1])
     canvas.check_intervals(result, intervals)
     values, labels = model.loadings_[i][:, a], result.schema.layout.labels(i)
     chosen = np.argsort(-np.abs(values), stable=True)[: checks.count("top", top)]
@@ -45,6 +57,10 @@ def loadings(
     artists = {"ax": ax, "bars": ax.barh(places, values[chosen], color=colours, alpha=0.6)}
     if intervals is not None and intervals.identified[i][a]:
         artists["intervals"] = ax.hlines(places, *intervals.loadings[i][chosen, a].T, color="k")
+    if test is not None:
+        artists["qvalues"] = _mark_discoveries(ax, artists["bars"], test.qvalues[i][chosen])
+        of = "this component" if tested else "any component"
+        caption.append(f"filled where related to {of}, at a false discovery rate of {_RATE:.0%}")
     ax.axvline(0, color="0.4", linewidth=0.8)
     ax.set_yticks(
         places, canvas.shortened((labels[j] for j in chosen), 40), fontsize="small", **AS_TYPED
@@ -55,6 +71,16 @@ def loadings(
     title = f"{canvas.view_names(result)[i]}, component {component}{part}"
     ax.set_title(title, fontsize="medium", **AS_TYPED)
     return artists
+
+
+def _mark_discoveries(ax: Axes, bars: Any, qvalues: Array) -> list[Any]:
+    """Leave the other columns' bars hollow, and write each q-value across the axis from its bar."""
+    texts = []
+    for place, (bar, q) in enumerate(zip(bars, qvalues)):
+        bar.set(fill=q <= _RATE, edgecolor=bar.get_facecolor())
+        x, side = (-0.02, "right") if bar.get_width() > 0 else (0.02, "left")
+        texts.append(ax.text(x, place, f"q = {q:.2g}", ha=side, va="center", size="x-small"))
+    return texts
 
 
 def correlation_circle(
@@ -68,7 +94,7 @@ def correlation_circle(
     structure, layout = result.components.structure, result.schema.layout
     if len(components) != 2 or components[0] == components[1]:
         raise ValueError(f"components must be two different numbers; got {components!r}.")
-    pair = [canvas.column(component, min(structure.counts)) for component in components]
+    pair = [checks.component(component, min(structure.counts)) for component in components]
     first, second = structure.summed(range(len(layout.names)))[:, pair].T
     overlap = first @ structure.scores @ second
     rest = (second - overlap * first) / deviations_or_ones(1 - overlap**2)

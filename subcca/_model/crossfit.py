@@ -1,0 +1,152 @@
+"""Refit on some of the rows, and score the rest: the evidence that needs no unshrunk fit."""
+
+import copy
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from subcca._base import checks
+from subcca._base.kernels import Array
+from subcca._base.threads import in_threads
+from subcca._data.clustered import VarianceTerms
+from subcca._data.prepare import Data
+from subcca._inference.held_out import HeldOutScores
+from subcca._input.rows import Rows, one_column
+from subcca._input.views import Views
+from subcca._model.fit import fit_linear
+from subcca._model.project import adjusted, less_own_means, view_scores
+from subcca._model.result import FitResult
+
+N_SPLITS = 5
+Split = tuple[Array, Array]
+
+
+class CrossFit(NamedTuple):
+    held_out: HeldOutScores  # all NaN if the rows of some fold cannot give the components
+    rotations: Array  # (splits, k, k): from each refit's components to the full fit's
+
+
+def cross_fit(
+    result: FitResult, rows: Rows, data: Data, splits: list[Split], n_jobs: int | None
+) -> CrossFit:
+    """Pool the refits' scores, each rotated onto the full fit's on its own training rows."""
+    k, full = result.components.k, np.nan_to_num(scores_of(result, rows))
+    weights = np.ones(rows.n) if rows.weights is None else rows.weights / rows.weights.max()
+
+    def score_split(split: Split) -> tuple[Array, Array]:
+        train, test = split
+        scores = scores_of(refit(result, rows[train]), rows)
+        # One rotation for all views, so that it cannot make them agree.
+        fitted = np.nan_to_num(scores[:, train]) * weights[train, None]
+        rotation = linalg.orthogonal_procrustes(
+            fitted.reshape(-1, k), full[:, train].reshape(-1, k)
+        )[0]
+        unseen = _unseen_levels(rows, train)[test]
+        return np.array(less_own_means(scores[:, test] @ rotation, unseen, weights[test])), rotation
+
+    tested = np.concatenate([test for _, test in splits])
+    try:
+        parts, rotations = zip(*in_threads(score_split, splits, threads=checks.n_threads(n_jobs)))
+        scores = np.concatenate(parts, axis=1)
+    except ValueError:
+        scores, rotations = np.full((len(full), len(tested), k), np.nan), (np.eye(k),)
+    order = np.argsort(tested, stable=True)
+    scores, tested = scores[:, order], tested[order]
+    share = float(np.mean([len(train) for train, _ in splits])) / rows.n
+    terms = VarianceTerms.of(data, tested, scores)
+    return CrossFit(HeldOutScores(scores, weights[tested], terms, share), np.array(rotations))
+
+
+def refit(result: FitResult, rows: Rows) -> FitResult:
+    """The same method and number of components, on other rows that have no outliers."""
+    method = replace(result.method, n_components=result.components.k)
+    options = replace(copy.deepcopy(result.options), robust=False)
+    if method.needs != "resampling":
+        rows, options = replace(rows, groups=None), replace(options, dependence="none")
+    return fit_linear(rows, method, options)
+
+
+def scores_of(result: FitResult, rows: Rows) -> Array:
+    """The scores that all views have, as (views, rows, components)."""
+    scores = view_scores(result, adjusted_rows(result, rows))
+    return np.array([values[:, : result.components.k] for values in scores])
+
+
+def adjusted_rows(result: FitResult, rows: Rows) -> Views:
+    model = result.confound_model
+    return adjusted(
+        result, rows.views, rows.encoded_as(model.encoding).confounds if model else None
+    )
+
+
+def folds_of(data: Data, count: int, rng: np.random.Generator, offset: float = 0.0) -> Array:
+    """A fold for each row. Clusters stay whole, and a time series is cut into stretches."""
+    resampler, size = data.resampler, data.resampler.n_units
+    units = np.arange(size) if resampler.groups is None else resampler.groups
+    if data.diagnostics.dependence != "serial":
+        return (rng.permutation(size) % count)[units]
+    if resampler.groups is None and (runs := data.diagnostics.runs) is not None:
+        units = np.argsort(runs, stable=True).argsort()
+    return (units + int(offset * size)) % size * count // size
+
+
+def splits_of(cv: Any, views: Views, rows: Rows, data: Data) -> list[Split]:
+    """Training and test positions among ``rows``, from a ``cv`` for all the rows of ``views``."""
+    used = np.arange(rows.n) if rows.positions is None else rows.positions
+    if hasattr(cv, "get_n_splits"):
+        return _among(used, _split(cv, len(views), used, rows.groups))
+    if isinstance(cv, str) or not np.iterable(cv):
+        count = checks.count("cv, as a number of folds,", cv)
+        labels = folds_of(data, count, np.random.default_rng(data.resampler.seed))
+    elif hasattr(cv, "shape") or all(map(np.isscalar, cv := list(cv))):
+        labels = one_column("cv", cv, np.asarray(cv), views)[used].astype(str)
+    else:
+        return _among(used, cv)
+    if len(distinct := np.unique(labels)) < 2:
+        raise ValueError("cv has only one fold. Give at least two.")
+    return [(np.flatnonzero(labels != x), np.flatnonzero(labels == x)) for x in distinct]
+
+
+def _split(splitter: Any, n: int, used: Array, groups: Array | None) -> list[Split]:
+    labels = None
+    if groups is not None and "groups" in splitter.get_metadata_routing().consumes(
+        "split", ["groups"]
+    ):
+        labels = np.zeros(n, int)
+        labels[used] = groups
+    try:
+        return list(splitter.split(np.zeros(n), groups=labels))
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"cv could not split the rows: {error} To leave out each site in turn, pass the sites "
+            "themselves as cv. For any other splitter, pass list(splitter.split(...))."
+        ) from error
+
+
+def _among(used: Array, splits: Iterable[Split]) -> list[Split]:
+    """The splits as positions among the rows that are used."""
+    found = [
+        (np.flatnonzero(np.isin(used, a)), np.flatnonzero(np.isin(used, b))) for a, b in splits
+    ]
+    found = [(train, test) for train, test in found if len(test)]
+    if not found or any(not len(train) or np.isin(test, train).any() for train, test in found):
+        raise ValueError(
+            "cv must give pairs of training and test positions, with no row on both sides."
+        )
+    return found
+
+
+def _unseen_levels(rows: Rows, train: Array) -> Array:
+    """Label the rows whose confounds' effects the training rows do not determine; others get -1."""
+    if rows.confounds is None:
+        return np.full(rows.n, -1)
+    centred = rows.confounds - rows.confounds[train].mean(axis=0)
+    centred /= np.abs(centred).max(axis=0) + 1e-300
+    seen = linalg.orth(centred[train].T, 1e-8)
+    outside = (centred - centred @ seen @ seen.T).round(5) + 0.0
+    return np.where(
+        outside.any(axis=1), np.unique(outside, axis=0, return_inverse=True)[1].ravel(), -1
+    )
