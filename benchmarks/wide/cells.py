@@ -52,7 +52,7 @@ def draw(rng, cell, n_fresh=0):
 
 
 def draw_with_truth(rng, cell, n_fresh=0):
-    """Also the rows' shared factors, and each view's loadings on them."""
+    """Also the shared factors of all those rows, and each view's loadings on them."""
     n, k, linear = cell.n + n_fresh, cell.shared, cell.law in ("gaussian", "t6")
     family = np.arange(n) // _FAMILY
 
@@ -90,7 +90,7 @@ def draw_with_truth(rng, cell, n_fresh=0):
         "confounds": {"confounds": {"site": site.astype(str), "age": age}},
         "families": {"groups": family[: cell.n]},
     }
-    return views, extras.get(cell.rows, {}), fresh, (factors * scale)[: cell.n], all_loadings
+    return views, extras.get(cell.rows, {}), fresh, factors * scale, all_loadings
 
 
 def _loadings(rng, cell, width, one_each):

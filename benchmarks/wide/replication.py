@@ -1,4 +1,4 @@
-"""Cross-fitted error bars of default fits: python -m benchmarks.wide.replication grid|fresh [RUNS]"""
+"""Cross-fitted error bars: python -m benchmarks.wide.replication grid|fresh [RUNS]"""
 
 import sys
 import warnings
@@ -37,20 +37,26 @@ def samples(rng, cell, count):
                 name: {c: x[c][rows] for c in x} if isinstance(x, dict) else x[rows]
                 for name, x in extras.items()
             }
-            yield [v[rows] for v in views], own, fresh, factors[rows], [x.any(0) for x in loadings]
+            truth = factors[rows], factors[n * size :], [x.any(axis=0) for x in loadings]
+            yield [view[rows] for view in views], own, fresh, *truth
         count -= size
 
 
-def true_angles(scores, count):
-    """From each view's first scores to the span of the others' first scores."""
+def true_angles(scores, count, factors=None):
+    """From each view's first scores to the others' first scores, or to the factors if closer.
+
+    Either is at least the angle to everything that the view shares.
+    """
     first = [values[:, :count] - values[:, :count].mean(axis=0) for values in scores]
-    return [
-        np.degrees(linalg.subspace_angles(own, np.hstack(first[:i] + first[i + 1 :]))[0])
-        for i, own in enumerate(first)
-    ]
+    spans = [[np.hstack(first[:i] + first[i + 1 :])] for i in range(len(first))]
+    if factors is not None and factors.shape[1] >= count:
+        spans = [[*span, factors - factors.mean(axis=0)] for span in spans]
+    return np.degrees(
+        [min(linalg.subspace_angles(x, s)[0] for s in span) for x, span in zip(first, spans)]
+    )
 
 
-def trial(cell, views, extras, fresh, factors, related):
+def trial(cell, views, extras, fresh, factors, fresh_factors, related):
     """Lists of outcomes, by name. The error bars share one set of refits, as in ``summary``."""
     model = trials.fitted(cell, "auto", views, extras)
     if not model.rank_:
@@ -74,12 +80,12 @@ def trial(cell, views, extras, fresh, factors, related):
                 scores=0 * held_out.scores
                 + factors[evidence.rows.positions].reshape(-1, cell.shared),
             )
-            vars(evidence)["cross_fit"] = CrossFit(known, np.eye(cell.shared)[None])
+            vars(evidence)["cross_fit"] = CrossFit(known, known, np.eye(cell.shared)[None])
             best = np.hstack(feature_test(evidence, None).qvalues) <= RATE
             outcomes["columns found"] = [np.sum(found & related) / max(np.sum(best & related), 1)]
-    count, first = max(certificate.n_certified, 1), np.array(true_angles(scores, 1))
-    outcomes["bound covers"] = certificate.by_components[count - 1] >= true_angles(scores, count)
-    outcomes["first covers"] = certificate.by_components[0] >= first
+    bounds = certificate.by_components[(count := max(certificate.n_certified, 1)) - 1]
+    outcomes["bound covers"] = bounds >= true_angles(scores, count, fresh_factors)
+    outcomes["strictly"] = bounds >= true_angles(scores, count)
     if truth[0] >= 0.8:
         outcomes["excess"] = certificate.by_components[0] - np.degrees(np.arccos(truth[0]))
     return outcomes
@@ -98,7 +104,7 @@ def measure(cell, runs):
     # Proportions add up to 1, so every column is related to the factors.
     return dict(zip(("rows x widths", "factors", "rows"), str(cell).split(" | "))) | {
         "runs": runs,
-        **{name: pooled(name) for name in ("interval covers", "bound covers", "first covers")},
+        **{name: pooled(name) for name in ("interval covers", "bound covers", "strictly")},
         "excess": pooled("excess", np.median, ".0f"),
         "false discoveries": pooled("false discoveries") * (cell.law != "proportions"),
         "columns found": pooled("columns found", form=".0%"),

@@ -19,7 +19,7 @@ from subcca._spectral.whitening import shrunk_whitener
 
 _TINY = 1e-9
 # From 1 to 8 the power hardly changes.
-_BULK_WIDTHS = 3
+BULK_WIDTHS = 3
 
 # Maps rows and a ridge to (L, f). A cluster's weight is f of its diagonal block of L L'.
 _Weighing = Callable[[Array, float], tuple[Array, Callable[[Array], Array]]]
@@ -128,7 +128,7 @@ def _flattening_map(rows: Array) -> Array | None:
     values, axes = np.linalg.eigh(rows.T @ rows)
     values = values.clip(max(values[-count], _TINY * values[-1]))
     excess = values - values[0]
-    ridge = _BULK_WIDTHS * np.median(excess[-count:]) + 1e-6 * values[-1]
+    ridge = BULK_WIDTHS * np.median(excess[-count:]) + 1e-6 * values[-1]
     return axes * np.sqrt(len(rows) * excess / (excess + ridge) / values)
 
 

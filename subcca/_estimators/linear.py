@@ -344,6 +344,7 @@ class LinearEstimator(MultiViewTransformer):
         *,
         power: float | None = None,
         significance: float = 0.05,
+        held_out: float | None = None,
         X: Any = None,
         groups: Any = None,
         confounds: Any = None,
@@ -354,9 +355,10 @@ class LinearEstimator(MultiViewTransformer):
 
         Give the fitted rows as ``X``, and any ``groups``, to allow for heavy tails and clusters.
         Otherwise the rows are taken to be Gaussian, and those of each fitted group to be alike.
+        A pilot with few rows for its columns needs ``X``, and plans for ``power`` and ``held_out``.
         """
         result, source = self._open(X, sample_weight, confounds, groups)
-        goal = Goal.of(angle, level, power, significance)
+        goal = Goal.of(angle, level, power, significance, held_out)
         return error_bars.sample_size(result, source, goal, random_state)
 
     def sharing(

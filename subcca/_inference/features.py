@@ -86,7 +86,7 @@ def joint_pvalues(columns: Array, scores: Array, terms: VarianceTerms, df: float
 
 
 def single_pvalues(
-    columns: Array, scores: Array, rotations: Array, terms: VarianceTerms, df: float
+    columns: Array, scores: Array, terms: VarianceTerms, df: float, rotations: Array
 ) -> Array:
     """For no covariance with the first score.
 
@@ -101,6 +101,12 @@ def single_pvalues(
     robust = special.fdtrc(1, welch, sums[:, 0] ** 2 / (own + mixing))
     size = np.linalg.norm(scores[:, 0]) + 1e-150
     return np.maximum(robust, _regression_pvalues(sums[:, :1] / size, df))
+
+
+def squared_correlations(columns: Array, scores: Array, terms: VarianceTerms, df: float) -> Array:
+    """Each column's with the first score, less its sampling variance, and so without bias."""
+    products = columns * (scores[:, :1] / np.linalg.norm(scores[:, 0]))
+    return np.asarray(products.sum(axis=0) ** 2 - np.sum(terms(products) ** 2, axis=0))
 
 
 def qvalues(pvalues: list[Array]) -> list[Array]:

@@ -13,7 +13,9 @@ from subcca._inference.bootstrap import satterthwaite_df
 
 # Folds share their training rows, which can double the variance of their pooled correlation.
 _FOLD_INFLATION = 2.0
-_ROWS_PER_REGRESSOR, FEWEST_HELD_OUT = 5, 5
+# Fisher's z is taken to grow at most as this multiple of the log of the training rows.
+_STEEPEST = 1.75
+_ROWS_PER_REGRESSOR, FEWEST_HELD_OUT, _FEWEST_DF = 5, 5, 8
 _NEARLY_ONE = 1 - 1e-12
 
 
@@ -29,16 +31,19 @@ class HeldOutScores:
     @cached_property
     def correlations(self) -> Array:
         """Each component's mean over the pairs of views."""
-        return self._jackknife[0]
+        return self._linearized[0]
 
-    def intervals(self, level: float) -> Array:
-        """Limits for the correlations that the full fit's scores have in the population."""
-        estimate, left_out = self._jackknife
-        m = len(self.scores)
-        least = 2 / (m * (m - 1)) / max(self._effective_n(self._weighted.any(axis=(0, 2))) - 3, 1)
-        margin = self._margin(_fisher(left_out), least, (1 + level) / 2)
-        lower, upper = np.tanh(_fisher(estimate) - margin), np.tanh(_fisher(estimate) + margin)
-        return np.column_stack([lower, self._with_all_rows(upper)])
+    def intervals(self, level: float, fitted: Array | float = 1.0) -> Array:
+        """Limits for the correlations that the full fit's scores have in the population.
+
+        That fit had more rows than a refit, and may do better, but not beyond its ``fitted`` ones.
+        """
+        (estimate, influence), m = self._linearized, len(self.scores)
+        n, z = self._effective_n(self._weighted.any(axis=(0, 2))), _fisher(estimate)
+        least = 2 / (m * (m - 1)) / max(n - 3, 1)
+        margin = self._margin(influence / (1 - np.tanh(z) ** 2), least, (1 + level) / 2)
+        gain = np.clip(_fisher(fitted) - z, 0, -_STEEPEST * np.log(self.training_share or 1))
+        return np.tanh(np.column_stack([z - margin, z + margin + gain]))
 
     def pvalues(self) -> Array:
         """One-sided, for a mean correlation of 0: the larger of a robust and a Gaussian test."""
@@ -66,12 +71,23 @@ class HeldOutScores:
         leverage = np.sum(basis**2, axis=1, keepdims=True).clip(0, _NEARLY_ONE)
         residuals = (own - basis @ (basis.T @ own)) / np.sqrt(1 - leverage)
         worst = np.linalg.eigh(residuals.T @ residuals)[1][:, -1]
-        errors, squares = np.zeros((2, len(used), 1))
-        errors[used, 0], squares[used, 0] = (residuals @ worst) ** 2, (own @ worst) ** 2
-        cosine = np.sqrt(max(1 - errors.sum(), 0))
-        left_out = np.sqrt((1 - (errors.sum() - errors) / (1 - squares).clip(1e-12)).clip(0))
-        lower = np.tanh(_fisher(cosine) - self._margin(_fisher(left_out), 1 / (n - 3), level))
+        errors, squares = (residuals @ worst) ** 2, (own @ worst) ** 2
+        if (cosine := np.sqrt(max(1 - errors.sum(), 0))) == 0:
+            return 90.0
+        influence = np.zeros((len(used), 1))
+        influence[used, 0] = (squares - errors / (errors.sum() + 1e-300)) / (2 * cosine)
+        lower = np.tanh(_fisher(cosine) - self._margin(influence, 1 / (n - 3), level))
         return float(np.degrees(np.arccos(max(lower[0], 0))))
+
+    def predicted(self, view: int) -> Array:
+        """The other views' scores, each weighted by how well it predicts this view's; or NaN."""
+        own, others = self.scores[view], self.others(view)
+        table = np.nan_to_num(np.concatenate([others, own[None]]) + 0 * own).transpose(2, 0, 1)
+        products = table * self.weights @ table.mT
+        slopes = np.linalg.pinv(products[:, :-1, :-1], hermitian=True) @ products[:, :-1, -1:]
+        slopes = slopes[..., 0].clip(1e-9)
+        shares = slopes / slopes.sum(axis=1, keepdims=True)
+        return np.asarray(np.einsum("ai,ina->na", shares, others) + 0 * own)
 
     def others(self, view: int) -> Array:
         """The other views' scores. Where a row lacks one, the mean of the rest stands in."""
@@ -85,47 +101,39 @@ class HeldOutScores:
         return np.nan_to_num(self.scores) * np.sqrt(self.weights)[:, None]
 
     @cached_property
-    def _jackknife(self) -> tuple[Array, Array]:
-        """The mean correlations, and those without each row."""
-        u, present = self._weighted, ~np.isnan(self.scores)
-        pairs = list(combinations(range(len(u)), 2))
-        whole, left_out = np.zeros(u.shape[2]), np.zeros(u.shape[1:])
+    def _linearized(self) -> tuple[Array, Array]:
+        """The mean correlations, and each row's influence on them."""
+        z, present = self._weighted, ~np.isnan(self.scores)
+        pairs = list(combinations(range(len(z)), 2))
+        total, influence = np.zeros(z.shape[2]), np.zeros(z.shape[1:])
         for i, j in pairs:
             both = present[i] & present[j]
-            products = np.array([u[i] * u[j], u[i] ** 2, u[j] ** 2]) * both
-            sums = products.sum(axis=1)
-            whole += np.where(both.sum(axis=0) > 2, _ratio(sums), np.nan)
-            left_out += _ratio(sums[:, None] - products)
-        return whole / len(pairs), left_out / len(pairs)
+            u, v = (x / (np.linalg.norm(x, axis=0) + 1e-150) for x in (z[i] * both, z[j] * both))
+            r = np.sum(u * v, axis=0)
+            total += np.where(both.sum(axis=0) > 2, r, np.nan)
+            influence += u * v - r * (u**2 + v**2) / 2
+        return total / len(pairs), influence / len(pairs)
 
     def _effective_n(self, used: Array) -> float:
         weights = self.weights[used]
         return float(weights.sum() ** 2 / (weights @ weights + 1e-300))
 
-    def _margin(self, left_out: Array, least: float, level: float) -> Array:
-        """Student's margin from the jackknife, and at least that for Gaussian rows."""
-        squares = self.terms(left_out).T ** 2
-        df = np.minimum(satterthwaite_df(squares), self.terms.df)
+    def _margin(self, influence: Array, least: float, level: float) -> Array:
+        """Student's margin from the sandwich variance, and at least that for Gaussian rows."""
+        squares = self.terms(influence).T ** 2
+        df = np.minimum(satterthwaite_df(squares).clip(_FEWEST_DF), max(self.terms.df, 1))
         margin = np.maximum(
             special.stdtrit(df, level) * np.sqrt(squares.sum(axis=1)),
             special.ndtri(level) * np.sqrt(least),
         )
         return np.asarray(margin * np.sqrt(_FOLD_INFLATION if self.training_share else 1))
 
-    def _with_all_rows(self, correlations: Array) -> Array:
-        """The most that the rest of the rows could add, if all that is lacking is their noise."""
-        gain = 1 / (self.training_share or 1)
-        return np.where(
-            correlations > 0,
-            gain * correlations / (1 + (gain - 1) * np.abs(correlations)),
-            correlations,
-        )
+
+def centred(values: Array, weights: Array) -> Array:
+    """Less the weighted means of the rows that are not NaN. The rows are the last axis but one."""
+    sums, totals = weights @ np.nan_to_num(values), weights @ ~np.isnan(values)
+    return np.asarray(values - (sums / (totals + 1e-300))[..., None, :])
 
 
 def _fisher(correlations: Array | float) -> Array:
     return np.arctanh(np.clip(correlations, -_NEARLY_ONE, _NEARLY_ONE))
-
-
-def _ratio(sums: Array) -> Array:
-    """The correlation from the sums of ``u v``, ``u²`` and ``v²``."""
-    return np.asarray(sums[0] / np.sqrt((sums[1] * sums[2]).clip(1e-300))).clip(-1, 1)

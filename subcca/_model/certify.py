@@ -1,6 +1,6 @@
 """``certify``: the most that can be said of the angle between a fit and the truth."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -121,25 +121,27 @@ def _cross_fitted(evidence: Evidence, level: float) -> _Bounding:
         held_out = on_new_rows(result, source, views, scores, evidence.checked.data.resampler.seed)[
             0
         ]
-        return partial(_shared_bounds, held_out, min(counts), counts, level)
+        return partial(_shared_bounds, [held_out], min(counts), counts, level)
     if not evidence.n_significant:
         return partial(_no_bounds, f"component 1 {NOT_SIGNIFICANT}", len(counts), 0)
-    return partial(
-        _shared_bounds, evidence.cross_fit.held_out, evidence.n_significant, counts, level
-    )
+    return partial(_shared_bounds, evidence.cross_fit[:2], evidence.n_significant, counts, level)
 
 
 def _shared_bounds(
-    held_out: HeldOutScores, n_significant: int, counts: list[int], level: float, k: int | None
+    held_out: Sequence[HeldOutScores],
+    n_significant: int,
+    counts: list[int],
+    level: float,
+    k: int | None,
 ) -> list[Bound]:
     def bound(view: int, count: int) -> Bound:
         if count > min(counts):
             return Bound.none(_UNPAIRED, 0)
         if count > n_significant:
             return Bound.none(f"component {n_significant + 1} {NOT_SIGNIFICANT}", 0)
-        if np.isnan(held_out.scores).all():
+        if np.isnan(held_out[0].scores).all():
             return Bound.none(NO_REFIT, 0)
-        angle = held_out.angle(view, count, level)
+        angle = max(scores.angle(view, count, level) for scores in held_out)
         return Bound(angle, _NO_REPLICATION * (angle >= 90), np.empty(0))
 
     return [bound(view, k or count) for view, count in enumerate(counts)]
@@ -161,10 +163,7 @@ def _notes(
     ):
         yield "certify(X, method='cross-fit') bounds the angle to everything that a view shares."
     if method == "cross-fit" and bounded:
-        yield (
-            "The fitted scores lie this close to something that the views share, which need not be "
-            "the strongest thing. That does not bound single weights: see feature_test."
-        )
+        yield ("What the scores are close to need not be the strongest thing that is shared.")
     if diagnostics.missing_fraction and method == "cross-fit":
         yield "This assumes values that are missing by chance."
     elif diagnostics.missing_fraction and not diagnostics.low_rank_because:

@@ -13,7 +13,7 @@ from subcca._base.kernels import Array
 from subcca._base.threads import in_threads
 from subcca._data.clustered import VarianceTerms
 from subcca._data.prepare import Data
-from subcca._inference.held_out import HeldOutScores
+from subcca._inference.held_out import HeldOutScores, centred
 from subcca._input.rows import Rows, one_column
 from subcca._input.views import Views
 from subcca._model.fit import fit_linear
@@ -25,14 +25,25 @@ Split = tuple[Array, Array]
 
 
 class CrossFit(NamedTuple):
-    held_out: HeldOutScores  # all NaN if the rows of some fold cannot give the components
+    """Out-of-fold scores. They are all NaN if the rows of some fold cannot give the components.
+
+    Each refit's own components may be in another order than the full fit's. Aligning them mends
+    that, but lets the full fit choose among close ones. So an error bar takes the worse of the two.
+    """
+
+    held_out: HeldOutScores  # aligned
+    unaligned: HeldOutScores
     rotations: Array  # (splits, k, k): from each refit's components to the full fit's
+
+    def intervals(self, level: float, fitted: Array) -> Array:
+        both = np.array([x.intervals(level, fitted) for x in (self.held_out, self.unaligned)])
+        return np.column_stack([both[..., 0].min(axis=0), both[..., 1].max(axis=0)])
 
 
 def cross_fit(
     result: FitResult, rows: Rows, data: Data, splits: list[Split], n_jobs: int | None
 ) -> CrossFit:
-    """Pool the refits' scores, each rotated onto the full fit's on its own training rows."""
+    """Pool the refits' scores, as they are and rotated onto the full fit's on the training rows."""
     k, full = result.components.k, np.nan_to_num(scores_of(result, rows))
     weights = np.ones(rows.n) if rows.weights is None else rows.weights / rows.weights.max()
 
@@ -44,20 +55,25 @@ def cross_fit(
         rotation = linalg.orthogonal_procrustes(
             fitted.reshape(-1, k), full[:, train].reshape(-1, k)
         )[0]
-        unseen = _unseen_levels(rows, train)[test]
-        return np.array(less_own_means(scores[:, test] @ rotation, unseen, weights[test])), rotation
+        unseen = np.array(
+            less_own_means(scores[:, test], _unseen_levels(rows, train)[test], weights[test])
+        )
+        # A large training row shifts all new rows' scores, in every view alike.
+        unseen = centred(unseen, weights[test]) if len(test) > 1 else unseen
+        return np.array([unseen @ rotation, unseen]), rotation
 
-    tested = np.concatenate([test for _, test in splits])
+    tested, threads = np.concatenate([test for _, test in splits]), checks.n_threads(n_jobs)
     try:
-        parts, rotations = zip(*in_threads(score_split, splits, threads=checks.n_threads(n_jobs)))
-        scores = np.concatenate(parts, axis=1)
+        parts, rotations = zip(*in_threads(score_split, splits, threads=threads))
+        scores = np.concatenate(parts, axis=2)
     except ValueError:
-        scores, rotations = np.full((len(full), len(tested), k), np.nan), (np.eye(k),)
+        scores, rotations = np.full((2, len(full), len(tested), k), np.nan), (np.eye(k),)
     order = np.argsort(tested, stable=True)
-    scores, tested = scores[:, order], tested[order]
+    scores, tested = scores[:, :, order], tested[order]
     share = float(np.mean([len(train) for train, _ in splits])) / rows.n
-    terms = VarianceTerms.of(data, tested, scores)
-    return CrossFit(HeldOutScores(scores, weights[tested], terms, share), np.array(rotations))
+    terms = VarianceTerms.of(data, tested, scores[0])
+    aligned, own = (HeldOutScores(x, weights[tested], terms, share) for x in scores)
+    return CrossFit(aligned, own, np.array(rotations))
 
 
 def refit(result: FitResult, rows: Rows) -> FitResult:
@@ -143,10 +159,10 @@ def _unseen_levels(rows: Rows, train: Array) -> Array:
     """Label the rows whose confounds' effects the training rows do not determine; others get -1."""
     if rows.confounds is None:
         return np.full(rows.n, -1)
-    centred = rows.confounds - rows.confounds[train].mean(axis=0)
-    centred /= np.abs(centred).max(axis=0) + 1e-300
-    seen = linalg.orth(centred[train].T, 1e-8)
-    outside = (centred - centred @ seen @ seen.T).round(5) + 0.0
+    steps = rows.confounds - rows.confounds[train].mean(axis=0)
+    steps /= np.abs(steps).max(axis=0) + 1e-300
+    seen = linalg.orth(steps[train].T, 1e-8)
+    outside = (steps - steps @ seen @ seen.T).round(5) + 0.0
     return np.where(
         outside.any(axis=1), np.unique(outside, axis=0, return_inverse=True)[1].ravel(), -1
     )

@@ -78,7 +78,7 @@ class Evidence:
 
     def held_out_intervals(self, level: float) -> Array:
         """NaN for what may be noise, whose out-of-fold correlation varies more than it seems."""
-        limits = self.cross_fit.held_out.intervals(level)
+        limits = self.cross_fit.intervals(level, self.result.components.correlations)
         limits[self.n_significant :] = np.nan
         return limits
 

@@ -9,7 +9,7 @@ from subcca._base import checks
 from subcca._base.kernels import Array
 from subcca._base.linalg import reciprocal
 from subcca._inference.features import FeatureTest, joint_pvalues, qvalues, single_pvalues
-from subcca._inference.held_out import HeldOutScores
+from subcca._inference.held_out import HeldOutScores, centred
 from subcca._input.blocks import Block, dense
 from subcca._model.crossfit import adjusted_rows
 from subcca._model.evidence import NO_REFIT, NOT_SIGNIFICANT, Evidence
@@ -22,32 +22,42 @@ def feature_test(evidence: Evidence, component: int | None) -> FeatureTest:
     if component is not None:
         component = checks.component(component, result.components.k) + 1
     evidence.checked.require_fitted_rows("feature_test")
-    rows, count, notes = evidence.rows, evidence.n_significant, []
+    count, notes = evidence.n_significant, []
     pvalues = [np.ones(width) for width in layout.widths]
     if count < (component or 1):
         notes.append(f"No column is tested, as component {component or 1} {NOT_SIGNIFICANT}.")
     elif np.isnan(evidence.cross_fit.held_out.correlations).all():
         notes.append(f"No column is tested, as {NO_REFIT}.")
     else:
-        held_out, rotations = evidence.cross_fit
-        chosen, test = list(range(count)), partial(joint_pvalues, terms=held_out.terms)
+        chosen, test = list(range(count)), partial(joint_pvalues)
         if component:
             chosen.insert(0, chosen.pop(component - 1))
-            turns = rotations[:, chosen, component - 1]
+            turns = evidence.cross_fit.rotations[:, chosen, component - 1]
             # A refit may have the opposite sign, which is no error.
             turns = turns[:, 1:] * np.copysign(np.sqrt(1 - 1 / len(turns)), turns[:, :1])
-            test = partial(single_pvalues, rotations=turns, terms=held_out.terms)
+            test = partial(single_pvalues, rotations=turns)
         elif count < result.components.k:
             notes.append(
                 f"Only the first {count} component(s) count, as the next {NOT_SIGNIFICANT}."
             )
-        lost, scales = evidence.checked.data.moments.confound_df, result.components.structure.scales
-        pvalues = [
-            np.hstack([*_of_view(block, scale, held_out, i, chosen, test, lost)])
-            for i, (block, scale) in enumerate(zip(adjusted_rows(result, rows).blocks, scales))
-        ]
+        pvalues = over_columns(evidence, chosen, test)
     fit = result.components.pair_correlations.copy()
     return FeatureTest(pvalues, qvalues(pvalues), component, tuple(notes), layout, fit)
+
+
+def over_columns(
+    evidence: Evidence, chosen: list[int], statistic: Callable[..., Array]
+) -> list[Array]:
+    """A statistic of each view's columns and these components of the others' out-of-fold scores."""
+    result, held_out = evidence.result, evidence.cross_fit.held_out
+    blocks, lost = (
+        adjusted_rows(result, evidence.rows).blocks,
+        evidence.checked.data.moments.confound_df,
+    )
+    return [
+        np.hstack([*_of_view(block, scale, held_out, i, chosen, statistic, lost)])
+        for i, (block, scale) in enumerate(zip(blocks, result.components.structure.scales))
+    ]
 
 
 def _of_view(
@@ -56,24 +66,21 @@ def _of_view(
     held_out: HeldOutScores,
     view: int,
     chosen: list[int],
-    test: Callable[..., Array],
+    statistic: Callable[..., Array],
     confound_df: int,
 ) -> Iterator[Array]:
-    """The p-values of a view's columns, a chunk at a time."""
-    scores = held_out.others(view).mean(axis=0)[:, chosen]
-    scores[np.isnan(held_out.scores[view, :, 0])] = np.nan
+    """A chunk of the columns at a time, each with length 1."""
+    scores = held_out.predicted(view)[:, chosen]
     used = ~np.isnan(scores[:, :1])
-    scores, gains = _centred(scores, held_out.weights), reciprocal(scale)
+    scores, gains = _weighted(scores, held_out.weights), reciprocal(scale)
     size = max(_CHUNK_CELLS // scores.size, 1)
     for start in range(0, len(scale), size):
         cells = dense(block[:, start : start + size]) * gains[start : start + size]
-        columns = _centred(np.where(used, cells, np.nan), held_out.weights)
+        columns = _weighted(np.where(used, cells, np.nan), held_out.weights)
         columns *= reciprocal(np.linalg.norm(columns, axis=0))
-        yield test(columns, scores, df=used.sum() - 1 - confound_df)
+        yield statistic(columns, scores, held_out.terms, used.sum() - 1 - confound_df)
 
 
-def _centred(values: Array, weights: Array) -> Array:
+def _weighted(values: Array, weights: Array) -> Array:
     """Less their weighted means, times the roots of the weights, and 0 where they are missing."""
-    present, values = ~np.isnan(values), np.nan_to_num(values)
-    means = weights @ values / (weights @ present + 1e-300)
-    return np.asarray((values - means) * present * np.sqrt(weights)[:, None])
+    return np.nan_to_num(centred(values, weights) * np.sqrt(weights)[:, None], copy=False)

@@ -11,7 +11,7 @@ from subcca._base.text import percent, some, table
 from subcca._data.clustered import VarianceTerms
 from subcca._data.dependence import REPORTED, allow_for_order
 from subcca._data.prepare import Data, prepare
-from subcca._inference.held_out import FEWEST_HELD_OUT, HeldOutScores
+from subcca._inference.held_out import FEWEST_HELD_OUT, HeldOutScores, centred
 from subcca._input.align import require_one_order
 from subcca._input.rows import Rows, carry_weight, read_groups, read_weights
 from subcca._input.schema import Schema, require_all
@@ -96,8 +96,7 @@ def on_new_rows(
     weights = (
         np.ones(kept.sum()) if rows.weights is None else rows.weights[kept] / rows.weights.max()
     )
-    present = ~np.isnan(table) * weights[:, None]
-    table -= (np.nansum(table * present, axis=1) / (present.sum(axis=1) + 1e-300))[:, None]
+    table = centred(table, weights)
     terms = VarianceTerms.of(data, np.arange(len(weights)), table)
     notes = [f"Only {some(names)} were compared."] * (len(names) < len(scores))
     return HeldOutScores(table, weights, terms), (*notes, *_notes(data))

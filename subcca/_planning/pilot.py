@@ -39,9 +39,11 @@ class Plan:
         Why ``n`` or ``high`` is infinite or trivial, or "".
     design_effect : float or None
         The variance of the pilot's fit over that for as many Gaussian rows. None if not measured.
-    goal : the angle, level, power and significance that were asked for
+    goal : the targets that were asked for
     notes : tuple of str
         What else the counts assume.
+    shrunk : bool
+        Whether the plan is for the default fit. ``correlations`` then has only the weakest.
     """
 
     n: float
@@ -52,6 +54,7 @@ class Plan:
     design_effect: float | None
     goal: Goal
     notes: tuple[str, ...] = ()
+    shrunk: bool = False
 
     def __repr__(self) -> str:
         goal, aims = self.goal, []
@@ -59,16 +62,21 @@ class Plan:
             aims.append(f"every view within {goal.angle:g} degrees, at {percent(goal.level)}")
         if goal.power is not None:
             aims.append(f"{percent(goal.power)} power, at significance {goal.significance:g}")
+        if goal.held_out is not None:
+            aims.append(f"a held-out correlation of {goal.held_out:g}")
+        if math.isinf(self.low):
+            return f"No plan for {' and '.join(aims)}\n{self.reason}"
         rows = "This assumes Gaussian rows. Pass the pilot's rows to allow for their tails."
         if self.design_effect is not None:
             rows = f"The design effect, relative to Gaussian rows, is {self.design_effect:.2f}."
         needs = (self.n, self.low, self.high)
-        counts = [f"{n:,}" if math.isfinite(n) else "no limit" for n in needs]
+        counts = [f"{n:,}" if math.isfinite(n) else "no plan" for n in needs]
+        fit = "with shrinkage" if self.shrunk else "without shrinkage"
         return table(
-            f"Rows needed, without shrinkage, for {' and '.join(aims)}",
+            f"Rows needed, {fit}, for {' and '.join(aims)}",
             ("", "best guess", "at the least", "at the most"),
             [("rows", *counts)],
-            [self.reason, rows * math.isfinite(self.n), *self.notes],
+            [self.reason, rows * (math.isfinite(self.n) and not self.shrunk), *self.notes],
         )
 
 

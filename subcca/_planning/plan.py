@@ -7,35 +7,52 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from subcca._base.checks import integer, integers, number, spectrum
+from subcca._base.checks import integer, integers, number, spectrum, within
 from subcca._base.kernels import Array
 from subcca._planning.angles import rows_for_angle
 from subcca._planning.power import rows_for_power
+from subcca._planning.ridge import Spectrum, first_enough, held_out_correlation, power
 from subcca._planning.search import MOST_ROWS
+
+_ANGLE_ALONE = (
+    "A plan for an angle is for a fit without shrinkage, and spectra= and held_out= are for the "
+    "default fit. Plan for each in turn."
+)
+_MOST_VARIANCES = 2000
 
 
 @dataclass(frozen=True)
 class Goal:
-    """An angle to stay within with probability ``level``, or a power to reach, or both."""
+    """An angle to stay within with probability ``level``, a power, or a held-out correlation."""
 
     angle: float | None
     level: float
     power: float | None
     significance: float
+    held_out: float | None = None
 
     @classmethod
     def of(
-        cls, angle: float | None, level: float, power: float | None, significance: float
+        cls,
+        angle: float | None,
+        level: float,
+        power: float | None,
+        significance: float,
+        held_out: float | None,
     ) -> "Goal":
-        if angle is None and power is None:
+        if angle is None and power is None and held_out is None:
             raise ValueError(
-                "Give a target: angle= in degrees, such as 10, or power=, such as 0.8."
+                "Give a target: angle= in degrees, such as 10, power=, such as 0.8, or a "
+                "correlation as held_out=."
             )
+        if angle is not None and held_out is not None:
+            raise ValueError(_ANGLE_ALONE)
         return cls(
             None if angle is None else number("angle, in degrees,", angle, 0, 90, "()"),
             number("level", level, 0.01, 0.999),
             None if power is None else number("power", power, 0.01, 0.999),
             number("significance", significance, 1e-4, 0.5),
+            None if held_out is None else number("held_out", held_out, 0, 1, "()"),
         )
 
     def rows(
@@ -54,6 +71,20 @@ class Goal:
             )
         return max(needs)
 
+    def rows_with_shrinkage(self, spectra: Sequence[Spectrum], rho: float, pairwise: bool) -> float:
+        """Return the least n for the default fit of one component, of true correlation ``rho``."""
+        if rho <= (self.held_out or 0):
+            return math.inf
+
+        def enough(n: float) -> bool:
+            if self.held_out and held_out_correlation(spectra, rho, n) < self.held_out:
+                return False
+            return (
+                not self.power or power(spectra, rho, n, pairwise, self.significance) >= self.power
+            )
+
+        return first_enough(enough, sum(spectrum.width for spectrum in spectra))
+
 
 def sample_size(
     widths: Sequence[int],
@@ -64,8 +95,12 @@ def sample_size(
     power: float | None = None,
     significance: float = 0.05,
     n_components: int | None = None,
+    spectra: Sequence[ArrayLike] | None = None,
+    held_out: float | None = None,
 ) -> int:
     """The Gaussian rows that an unshrunk ``GCCA`` needs to reach an angle, or a power, or both.
+
+    With ``spectra`` or ``held_out``, the plan is for the default fit, which shrinks.
 
     Parameters
     ----------
@@ -81,8 +116,13 @@ def sample_size(
     significance : float, default 0.05
     n_components : int, optional
         How many of the strongest are wanted. By default, all the correlations that are given.
+    spectra : sequence, optional
+        For each view, the eigenvalues of its correlation matrix, or one number ``a`` if the j-th
+        falls as ``j ** -a``. The true scores are taken to have random weights on the columns.
+    held_out : float, optional
+        The correlation that the weakest component's scores are to have on new rows.
     """
-    goal, sizes = Goal.of(angle, level, power, significance), integers("widths", widths)
+    goal, sizes = Goal.of(angle, level, power, significance, held_out), integers("widths", widths)
     if sizes.ndim != 1 or len(sizes) < 2:
         raise ValueError(f"widths needs one width for each of at least two views; got {widths!r}.")
     values = np.sort(spectrum(correlations, "[)"))[::-1]
@@ -105,7 +145,44 @@ def sample_size(
             f"another, and no number of rows can reach the angle. Keep tied components together: "
             f"n_components={tied[-1] + 1}."
         )
-    sources = np.where(np.eye(len(sizes)), 1, values[:, None, None])
-    if math.isinf(n := goal.rows(sizes, sources, k)):
+    if spectra is None and held_out is None:
+        n = goal.rows(sizes, np.where(np.eye(len(sizes)), 1, values[:, None, None]), k)
+    elif angle is not None:
+        raise ValueError(_ANGLE_ALONE)
+    elif (goal.held_out or 0) >= values[k - 1]:
+        raise ValueError(f"held_out must be below the true correlation, {values[k - 1]:g}.")
+    else:
+        n = goal.rows_with_shrinkage(_read_spectra(spectra, sizes), values[k - 1], False)
+    if math.isinf(n):
         raise ValueError(f"That target needs more than {MOST_ROWS:g} rows. Ask for less.")
     return int(n)
+
+
+def _read_spectra(spectra: Sequence[ArrayLike] | None, widths: Array) -> list[Spectrum]:
+    spectra = [0] * len(widths) if spectra is None else spectra
+    if not np.iterable(spectra) or len(spectra) != len(widths):
+        raise ValueError(f"spectra needs one entry for each of the {len(widths)} views.")
+    return [_read_spectrum(i, *pair) for i, pair in enumerate(zip(spectra, widths.tolist()))]
+
+
+def _read_spectrum(view: int, given: ArrayLike, width: int) -> Spectrum:
+    """With a mean variance of 1. Neighbouring small variances are pooled, to bound the cost."""
+    name = f"The spectrum of view {view}"
+    values = within(name, given, -1e-8, ends="[)").clip(0)
+    if values.ndim and (values.shape != (width,) or not values.any()):
+        raise ValueError(
+            f"{name} must be one rate of decay, or {width:,} eigenvalues that are not all 0; got "
+            f"shape {values.shape}. A pilot's eigenvalues are biased: use its model's sample_size."
+        )
+    edges = np.unique(np.geomspace(1, width + 1, _MOST_VARIANCES).round())
+    counts = np.diff(edges)
+    if values.ndim:
+        variances = (
+            np.add.reduceat(np.sort(values / values.max())[::-1], edges[:-1].astype(int) - 1)
+            / counts
+        )
+    else:
+        variances = (edges[:-1] + (counts - 1) / 2) ** -values
+    counts, variances = counts[kept := variances > 1e-12], variances[kept]
+    signal = counts * variances / (counts @ variances)
+    return Spectrum(variances * width / (counts @ variances), counts, signal)

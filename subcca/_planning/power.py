@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from itertools import combinations
 from typing import NamedTuple
 
@@ -25,6 +26,19 @@ def rows_for_power(
     widths: Array, sources: Array, pairwise: bool, power: float, significance: float
 ) -> float:
     """Return the least n to detect all (k, m, m) sources: in any view, or else in every pair."""
+    curve = power_curve(widths, sources, pairwise, significance)
+    if math.isinf(curve.guess):
+        return math.inf
+    return fewest_rows(lambda n: curve.at(n) >= power, curve.least, curve.guess)
+
+
+class PowerCurve(NamedTuple):
+    at: Callable[[float], float]  # the power on this many rows
+    least: int  # the fewest rows that the test can use
+    guess: float  # at which the power is near a half
+
+
+def power_curve(widths: Array, sources: Array, pairwise: bool, significance: float) -> PowerCurve:
     m, earlier = len(widths), len(sources) - 1
     pairwise, widths = pairwise or m == 2, widths - earlier
     if pairwise:
@@ -39,8 +53,9 @@ def rows_for_power(
         dependence = min(links[a, b] / np.sqrt(links[a].sum() * links[b].sum() + 1e-300), 0.95)
     # The weakest pair decides, or else the strongest view. A few can stand for the rest.
     tests.sort(key=lambda test: test.square / np.sqrt(test.p * test.q), reverse=not pairwise)
+    least = max(test.p + test.q for test in tests) + m * earlier + 3
     if tests[0].square < 1e-14:
-        return math.inf
+        return PowerCurve(lambda n: 0.0, least, math.inf)
     parts = (tests[start:stop] for start, stop in ((0, 1), (1, 2), (2, 5), (5, None)))
     counts = Counter(part[len(part) // 2] for part in parts for _ in part)
     nodes, weights = special.roots_hermitenorm(30)
@@ -55,12 +70,14 @@ def rows_for_power(
 
     level = significance if pairwise else optimize.brentq(excess, 1e-12, 0.9)
 
-    def enough(n: float) -> bool:
+    def power(n: float) -> float:
+        if n < least:
+            return 0.0
         powers = np.array([_power(n - 1 - earlier, *test, level) for test in counts])
-        return (all_of(powers) if pairwise else 1 - all_of(1 - powers)) >= power
+        return all_of(powers) if pairwise else 1 - all_of(1 - powers)
 
     guess = (8 + 2 * np.sqrt(tests[0].p * tests[0].q)) / tests[0].square
-    return fewest_rows(enough, max(test.p + test.q for test in tests) + m * earlier + 3, guess)
+    return PowerCurve(power, least, guess)
 
 
 def _power(df: float, p: int, q: int, square: float, level: float) -> float:

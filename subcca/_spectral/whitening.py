@@ -14,7 +14,7 @@ from subcca._base.threads import in_threads
 from subcca._moments.decompose import transform_blocks
 from subcca._moments.moments import Moments
 
-_LEAST_NOISE = 0.1
+LEAST_NOISE = 0.1
 
 
 class BlockMatrix:
@@ -113,7 +113,7 @@ def shrunk_whitener(covariance: Array, shrinkage: float) -> Array:
 
 
 def automatic_shrinkage(
-    n: float, ranks: Sequence[int], widths: Sequence[int], roots: Sequence[Array] = ()
+    n: float, ranks: Sequence[int], widths: Sequence[float], roots: Sequence[Array] = ()
 ) -> list[float]:
     """Return ``s p / (s p + n)`` for each view, faded linearly to 0 at ten samples per dimension.
 
@@ -122,17 +122,17 @@ def automatic_shrinkage(
     """
     samples_per_dimension = n / max(sum(sorted(ranks)[-2:]), 1)
     fade = min(max((TALL_RATIO - samples_per_dimension) / (TALL_RATIO - 1), 0.0), 1.0)
-    sizes: Sequence[float] = widths
+    sizes = widths
     if fade and roots:
         sizes = [width * _noise_share(root, n, width) for root, width in zip(roots, widths)]
     return [fade * size / (size + n) for size in sizes]
 
 
-def _noise_share(root: Array, n: float, width: int) -> float:
+def _noise_share(root: Array, n: float, width: float) -> float:
     """The geometric mean of a correlation matrix's eigenvalues, over that of independent columns.
 
     Smooth curves have almost none, yet overfit in their many middling directions: hence the floor.
     """
     halves = (max(n - 1, width) - np.arange(len(root))) / 2
     excess = np.log(root.diagonal() ** 2 * ((n - 1) / 2)) - special.digamma(halves)
-    return min(max(math.exp(excess.sum() / len(root)), _LEAST_NOISE), 1.0)
+    return min(max(math.exp(excess.sum() / len(root)), LEAST_NOISE), 1.0)

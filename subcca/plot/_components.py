@@ -31,7 +31,8 @@ def correlations(
     ax, places = canvas.axes(ax, (6.4, 3.6)), np.arange(1, len(values) + 1)
     pairs = model.pair_correlations_[np.triu_indices(m, 1)]
     limits = np.zeros((len(values), 2)) if intervals is None else intervals.correlations
-    known = np.diff(limits)[:, 0] < (1 if m == 2 else 2)  # all that a correlation can be
+    held_out = intervals is not None and intervals.target == "fitted"
+    known = np.diff(limits)[:, 0] < (1 if m == 2 and not held_out else 2)  # not the whole range
     lowest = min(pairs.min(), limits[known].min(initial=0))
     noise = ax.axhspan(lowest - 1, result.null_model.ceiling(len(values)), color="0.88", zorder=0)
     artists = {"fitted": ax.plot(places, values, "o", zorder=3)[0], "noise": noise}
@@ -44,7 +45,10 @@ def correlations(
         beside, corrected = places[known] + 0.15, intervals.corrected[known]
         artists["intervals"] = ax.vlines(beside, *limits[known].T, color="C1")
         artists["corrected"] = ax.plot(beside, corrected, "s", color="C1", ms=4)[0]
-        labels += [f"{intervals.level:.0%} interval", "corrected for bias"]
+        labels += [
+            f"{intervals.level:.0%} interval",
+            "held out" if held_out else "corrected for bias",
+        ]
     if not known.all():
         artists["unknown"] = ax.plot(places[~known] + 0.15, values[~known], "x", color="C1")[0]
         labels.append("no interval")

@@ -60,7 +60,7 @@ def loadings(
     if test is not None:
         artists["qvalues"] = _mark_discoveries(ax, artists["bars"], test.qvalues[i][chosen])
         of = "this component" if tested else "any component"
-        caption.append(f"filled where related to {of}, at a false discovery rate of {_RATE:.0%}")
+        caption.append(f"filled where q ≤ {_RATE}, for {of}")
     ax.axvline(0, color="0.4", linewidth=0.8)
     ax.set_yticks(
         places, canvas.shortened((labels[j] for j in chosen), 40), fontsize="small", **AS_TYPED
@@ -74,11 +74,11 @@ def loadings(
 
 
 def _mark_discoveries(ax: Axes, bars: Any, qvalues: Array) -> list[Any]:
-    """Leave the other columns' bars hollow, and write each q-value across the axis from its bar."""
+    """Leave the other columns' bars hollow, and write each q-value at the edge opposite its bar."""
     texts = []
     for place, (bar, q) in enumerate(zip(bars, qvalues)):
         bar.set(fill=q <= _RATE, edgecolor=bar.get_facecolor())
-        x, side = (-0.02, "right") if bar.get_width() > 0 else (0.02, "left")
+        x, side = (-1, "left") if bar.get_width() > 0 else (1, "right")
         texts.append(ax.text(x, place, f"q = {q:.2g}", ha=side, va="center", size="x-small"))
     return texts
 

@@ -112,12 +112,12 @@ def test_no_bar_stands_for_an_interval_that_does_not_exist(rng, views):
     assert not noise["ax"].collections
     assert noise["ax"].get_xlabel().startswith("loading, without intervals\nComponent 3")
     wide = planted(rng, 30, (50, 40), (6,))[0]
-    model = GCCA(1).fit(wide)
+    model = GCCA(2).fit(wide)
     intervals = model.confidence_intervals(wide)
     assert "intervals" not in plot.loadings(model, 0, intervals)
     artists = plot.correlations(model, intervals)
-    assert "intervals" not in artists
-    assert artists["legend"].get_texts()[-1].get_text() == "no interval"
+    assert len(artists["intervals"].get_segments()) == 1
+    assert [t.get_text() for t in artists["legend"].get_texts()[-2:]] == ["held out", "no interval"]
 
 
 @pytest.mark.parametrize("draw", [plot.loadings, plot.correlations])
@@ -171,3 +171,16 @@ def test_the_outliers_are_marked_at_their_positions(views):
     ((position, distance),) = artists["outliers"].get_offsets()
     assert (position, len(artists["kept"].get_offsets())) == (17, 399)
     assert distance > 10 * artists["kept"].get_offsets()[:, 1].max()
+
+
+def test_loadings_show_a_feature_test(frames, rng):
+    frames["gene"]["noise"] = rng.normal(size=400)
+    model = GCCA(2).fit(frames)
+    test = model.feature_test(frames, 2, n_resamples=99)
+    artists = plot.loadings(model, "gene", test=test)
+    order = model.loadings_[0][:, 1].argsort()
+    assert [bar.get_fill() for bar in artists["bars"]] == (test.qvalues[0][order] <= 0.1).tolist()
+    assert len({bar.get_fill() for bar in artists["bars"]}) == 2
+    assert "component 2" in artists["ax"].get_title()
+    with pytest.raises(ValueError, match="test is of component 2"):
+        plot.loadings(model, "gene", test=test, component=1)

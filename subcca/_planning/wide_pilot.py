@@ -1,0 +1,99 @@
+"""The rows that the default, shrunk fit needs, from a pilot's cross-validation."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import optimize
+
+from subcca._base.kernels import Array
+from subcca._data.prepare import Data
+from subcca._planning.pilot import Plan
+from subcca._planning.plan import Goal
+from subcca._planning.ridge import Spectrum, fitted_cosines, mean_correlation
+
+_MOST_CORRELATION = 0.9999
+
+
+def plan_from_folds(
+    data: Data, held_out: Array, squares: Array, training_share: float, goal: Goal, pairwise: bool
+) -> Plan:
+    """Plan for one component, from its ``held_out`` correlation, upper limit and lower limit.
+
+    ``squares`` has, for each view, the sum of its columns' squared correlations with the others'
+    out-of-fold score.
+    """
+    moments, n = data.moments, data.resampler.independent_n
+    spectra = [
+        _population(
+            np.linalg.svdvals(f.root) ** 2,
+            np.count_nonzero(f.scale) if f.rank >= moments.effective_n - 2 else f.rank,
+            n,
+        )
+        for f in moments.factors
+    ]
+    scenarios = [_matched(spectra, squares, r, n * training_share) for r in held_out]
+    needs = (
+        goal.rows_with_shrinkage(*scenario, pairwise) * moments.n / n for scenario in scenarios
+    )
+    best, low, high = (x if math.isinf(x) else math.ceil(x) for x in needs)
+    rho, reason = scenarios[0][1], ""
+    if math.isinf(best):
+        reason = f"There is no plan: the pilot suggests a true correlation of only {rho:.2f}."
+    elif math.isinf(high):
+        reason = "The true correlation may be too weak for any number of rows."
+    return Plan(
+        best, min(low, best), max(high, best), np.array([rho]), reason, None, goal, shrunk=True
+    )
+
+
+def _population(values: Array, width: int, n: float) -> Spectrum:
+    """The eigenvalues that stand out, less the noise in them, and one even bulk for the rest.
+
+    That is Yata and Aoshima's (2012) noise reduction. The bulk matches two moments.
+    """
+    for count in range(len(values)):
+        rest, rows = values[count:], max(n - 1 - count, 2)
+        total = rest.sum()
+        squares = max(rest @ rest - total**2 / rows, total**2 / (width - count))
+        edge = (np.sqrt(squares / total) + np.sqrt(total / rows)) ** 2
+        if rest[0] <= 1.05 * edge or count >= n / 2:
+            break
+    bulk = squares / total
+    spikes = np.maximum(values[:count] - total / rows, bulk)
+    counts = np.append(np.ones(count), (values.sum() - spikes.sum()) / bulk)
+    return Spectrum(np.append(spikes, bulk), counts, np.zeros(count + 1))
+
+
+def _matched(
+    spectra: Sequence[Spectrum], squares: Array, held_out: float, n: float
+) -> tuple[list[Spectrum], float]:
+    """The spectra with their signal, and the true correlation, that give this held-out one.
+
+    A true score that lies at variance ``v`` has squared loadings that add up to ``v``. The others'
+    fitted score shows the share ``c`` of that.
+    """
+    placed: list[Spectrum] = []
+
+    def excess(strength: float) -> float:
+        """Up to 1 that is the correlation. Past it, the signal moves to larger variances."""
+
+        def spectra_at(c: Array) -> list[Spectrum]:
+            variances = squares / c * 100 ** max(strength - 1, 0)
+            placed[:] = map(_with_signal, spectra, variances)
+            return placed
+
+        rho = min(strength, _MOST_CORRELATION)
+        return mean_correlation(rho, fitted_cosines(spectra_at, rho, n)) - held_out
+
+    strength = 0.0
+    if held_out > 0:
+        strength = optimize.brentq(excess, held_out / 2, 2, xtol=1e-4) if excess(2) > 0 else 2
+    excess(strength)
+    return placed, min(strength, _MOST_CORRELATION)
+
+
+def _with_signal(spectrum: Spectrum, variance: float) -> Spectrum:
+    variances, counts, signal = spectrum
+    variance = min(max(variance, min(variances[-1], 1)), 2 * variances[0])
+    return Spectrum(np.append(variances, variance), np.append(counts, 0), np.append(signal, 1))
