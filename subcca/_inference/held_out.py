@@ -39,7 +39,7 @@ class HeldOutScores:
         That fit had more rows than a refit, and may do better, but not beyond its ``fitted`` ones.
         """
         (estimate, influence), m = self._linearized, len(self.scores)
-        n, z = self._effective_n(self._weighted.any(axis=(0, 2))), _fisher(estimate)
+        n, z = self._effective_n(np.asarray(self._weighted.any(axis=(0, 2)))), _fisher(estimate)
         least = 2 / (m * (m - 1)) / max(n - 3, 1)
         margin = self._margin(influence / (1 - np.tanh(z) ** 2), least, (1 + level) / 2)
         gain = np.clip(_fisher(fitted) - z, 0, -_STEEPEST * np.log(self.training_share or 1))
@@ -52,7 +52,7 @@ class HeldOutScores:
         products = (u.sum(axis=0) ** 2 - np.sum(u**2, axis=0)) / 2
         total, variance = products.sum(axis=0), np.sum(self.terms(products) ** 2, axis=0)
         robust = special.stdtr(df, -total / np.sqrt(variance + 1e-300))
-        pairs, n = len(u) * (len(u) - 1) / 2, np.count_nonzero(u.any(axis=(0, 2)))
+        pairs, n = len(u) * (len(u) - 1) / 2, int(np.count_nonzero(u.any(axis=(0, 2))))
         z = _fisher(total / pairs) * np.sqrt(pairs * max(n - 3, 1))
         return np.maximum(robust, special.ndtr(-z))
 

@@ -27,7 +27,7 @@ def plan_from_folds(
     spectra = [
         _population(
             np.linalg.svdvals(f.root) ** 2,
-            np.count_nonzero(f.scale) if f.rank >= moments.effective_n - 2 else f.rank,
+            int(np.count_nonzero(f.scale)) if f.rank >= moments.effective_n - 2 else f.rank,
             n,
         )
         for f in moments.factors
