@@ -12,7 +12,9 @@ from subcca._spectral.criteria import averaged_projector, pairwise_bases
 from subcca._spectral.whitening import unshrunk_blocks
 from subcca.bounds._residual import residual_limits
 
-_TOO_FEW = "the proven bound needs more rows, or a wider gap; the default method is sharper"
+_TOO_FEW = (
+    "the proven bound needs more rows, or a cut at a wider gap; the default method is sharper"
+)
 _PAST_THE_PAIR = "there are more components than the other view has dimensions"
 _INEXACT = "the proven bound needs an exact intersection, and these rows rule one out"
 

@@ -154,6 +154,10 @@ def _notes(
     diagnostics, factors = checked.data.diagnostics, checked.data.moments.factors
     if method in ("gaussian", "wedin"):
         yield "This assumes Gaussian rows."
+    if method == "wedin" and len(factors) > 2:
+        yield "It also assumes that the true pairwise subspaces meet exactly."
+    if method == "wedin" and result.method.needs == "resampling":
+        yield "It is proven for ranks that are fixed in advance, and the fit chose its own."
     bounded = (by_components < 90).all(axis=1).any()
     if (
         method == "bootstrap"

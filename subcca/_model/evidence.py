@@ -41,8 +41,8 @@ class Evidence:
     @property
     def has_rows(self) -> bool:
         """Whether there are rows to refit on, and not only their sums."""
-        diagnostics = self.checked.data.diagnostics
-        return not isinstance(self.source.X, Moments) and diagnostics.dependence != "long"
+        in_memory = self.source.is_on_host and not isinstance(self.source.X, Moments)
+        return in_memory and self.checked.data.diagnostics.dependence != "long"
 
     @cached_property
     def rows(self) -> Rows:

@@ -18,7 +18,7 @@ from subcca._input.source import Source
 from subcca._model.certify import certify
 from subcca._model.crossfit import adjusted_rows
 from subcca._model.evidence import SIGNIFICANCE, evidence_for
-from subcca._model.project import predicted_scores, refuse_moments
+from subcca._model.project import predicted_scores, read_views
 from subcca._model.result import FitResult
 
 _Table = tuple[list[str], list[tuple[str, ...]]]
@@ -132,7 +132,7 @@ def summarize(
     held_out = intervals = pvalues = certificate = None
     clusters, n_splits = list[str](), 0
     if source.X is not None:
-        refuse_moments(source.X)
+        read_views(source)  # which refuses rows that are not in memory
         with evidence_for(result, source, n_resamples, n_jobs, random_state, cv) as evidence:
             if evidence.checked.held_out:
                 raise ValueError(

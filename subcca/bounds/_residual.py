@@ -40,7 +40,8 @@ def gaussian_residual_intersection(
     ``correlations`` and ``ranks`` have an entry for each other view: the pair's sample canonical
     correlations, and how many it keeps. ``eigengap`` is 1 less the first eigenvalue of the sample's
     averaged projector that is left out. Returns ``sqrt(mean(sines^2) / eigengap)``, of the pairs'
-    ``gaussian_residual``, and at most 1. It holds with probability ``1 - delta``.
+    ``gaussian_residual`` at ``7 delta / (5 pairs + 2)``, and at most 1. If the true pairwise
+    subspaces meet exactly, it holds with probability ``1 - delta``.
     """
     limits = residual_limits(n, widths, correlations, ranks, delta)
     return limits.sine(number("eigengap", eigengap, 0, 1))

@@ -181,5 +181,4 @@ def test_a_summary_never_scores_a_site_that_its_fold_left_unadjusted(rng):
     views = [rng.standard_normal((300, 4)) + 5 * rng.standard_normal((20, 4))[site] for _ in "xy"]
     extras = {"confounds": pd.Categorical(site), "groups": site}
     summary = GCCA(1).fit(views, **extras).summary(views, **extras)
-    assert np.isnan(summary.held_out).all()
-    assert "No cross-validation" in str(summary)
+    assert abs(summary.held_out[0]) < 0.2  # each site has its own mean

@@ -128,12 +128,14 @@ def test_missing_values_do_not_flatter_the_score(rng, views):
     assert abs(model.score(noise)) < 0.01
 
 
-def test_too_few_rows_for_full_em_give_no_bound_and_say_why(rng):
+def test_too_few_rows_for_full_em_are_cross_fitted_and_say_why(rng):
     views = messy.holed(rng, planted(rng, 60, (12, 14), (4,))[0], cells=0.1)
     model = GCCA(missing="em").fit(views)
     assert model.rank_ == 1
     assert np.isfinite(model.transform(views)[0]).all()
-    assert "need more rows for a full covariance" in model.certify(views).reasons[0]
+    summary = model.summary(views, n_resamples=99)
+    assert "need more rows for a full covariance" in " ".join(summary.notes)
+    assert (summary.certificate.target, summary.certificate.n_certified) == ("shared", 1)
 
 
 def test_missing_values_that_leave_nothing_to_estimate_are_named(views):

@@ -80,10 +80,10 @@ def test_a_perfect_correlation_has_a_tight_interval(rng):
     np.testing.assert_allclose(GCCA(1).fit([x, y]).confidence_intervals([x, y]).correlations, 1)
 
 
-def test_more_columns_than_rows_give_no_limits(rng):
+def test_more_columns_than_rows_give_no_limits_for_weights(rng):
     views = planted(rng, 40, (60, 30), (20,))[0]
     found = GCCA(1).fit(views).confidence_intervals(views)
-    assert found.correlations.tolist() == [[0, 1]]
+    assert found.target == "fitted"
     assert np.isinf(found.weights[0]).all()
     assert "more rows than 40" in found.reasons[0]
 

@@ -62,7 +62,9 @@ def test_its_zeros_stay_exact_and_every_shared_feature_works(rng, wide, given):
     summary = model.summary(wide, n_resamples=99, **arguments)
     assert summary.verdicts == ("real",)
     assert summary.held_out[0] > 0.85
-    assert not summary.certificate.identified.any()
+    assert summary.certificate.angles.max() < 40
+    test = model.feature_test(wide, n_resamples=99, **arguments)
+    assert max(q[:5].max() for q in test.qvalues) < 0.01
 
 
 def test_its_scores_tables_and_plots_agree_with_its_weights(wide):
@@ -77,7 +79,8 @@ def test_its_scores_tables_and_plots_agree_with_its_weights(wide):
 
 def test_what_it_cannot_do_is_said(views):
     model = Screen().fit(views)
-    assert model.certify(views).reasons[0] == "this method has no derivatives to resample"
+    assert model.certify(views).target == "shared"
+    assert "this method has no derivatives" in model.confidence_intervals(views).reasons[0]
     for call, X in [(model.partial_fit, views), (model.fit, Moments.from_views(views))]:
         with pytest.raises(ValueError, match="This Screen needs every row"):
             call(X)
