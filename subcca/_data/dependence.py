@@ -20,6 +20,7 @@ from subcca._moments.moments import Moments
 from subcca._moments.serial import (
     are_autocorrelated,
     contiguous_blocks,
+    label_means,
     memory_of,
     prediction_filter,
     sample_of,
@@ -39,32 +40,32 @@ def allow_for_order(data: Data, dependence: str, weights: list[Array] | None = N
 
     It is sought in the columns or, given a fit's ``weights``, in its scores.
     """
-    resampler, runs = data.resampler, data.diagnostics.runs
-    if (
-        dependence == "none"
-        or data.diagnostics.dependence != "none"
-        or resampler.groups is not None
-    ):
+    resampler, runs, groups = data.resampler, data.diagnostics.runs, data.resampler.groups
+    if dependence == "none" or data.diagnostics.dependence != "none":
         return data
     if (views := resampler.complete_rows()) is None:
         return data
-    blocks = views.blocks
+    blocks, nuisance = views.blocks, resampler.nuisance
     if weights is not None:
-        if data.moments.samples_per_dimension < TALL_RATIO:  # many columns show a drift together
-            return data
+        if groups is not None or data.moments.samples_per_dimension < TALL_RATIO:
+            return data  # many columns show a drift together
         blocks = [sample_of(block) @ W for block, W in zip(blocks, weights) if W.size]
-    declared = dependence == "serial" or runs is not None
-    if not (declared or (len(blocks) > 1 and are_autocorrelated(blocks, resampler.nuisance))):
+    if groups is not None:  # they allow for any order inside, but not for one between them
+        blocks, nuisance = [label_means(block, groups) for block in blocks], None
+    declared = (dependence == "serial" and groups is None) or runs is not None
+    if not (declared or (len(blocks) > 1 and are_autocorrelated(blocks, nuisance))):
         return data
     order = None if runs is None else np.argsort(runs, stable=True)
-    ordered = views if order is None else views[order]
-    memory, groups = memory_of(ordered.blocks), None
+    units = blocks if groups is not None else (views if order is None else views[order]).blocks
+    memory = memory_of(units)
     if not (declared or memory.is_serial):
         return replace(data, diagnostics=replace(data.diagnostics, dependence="runs"))
+    inflation = memory.inflation * data.moments.effective_n / resampler.independent_n
     if memory.is_short and memory.length > 1:
-        groups = contiguous_blocks(ordered.blocks, memory.length)
-        groups = groups if order is None else groups[order.argsort()]
-    resampler = replace(resampler, groups=groups, inflation=memory.inflation)
+        labels = contiguous_blocks(units, memory.length)
+        labels = labels if order is None else labels[order.argsort()]
+        groups = labels if groups is None else labels[groups]
+    resampler = replace(resampler, groups=groups, inflation=inflation)
     if math.prod(views.shape) <= MOST_COPIED_CELLS:  # else the blocks must do
         segments = (
             [np.arange(len(views))]

@@ -24,6 +24,7 @@ _LEAST_RATIO, _MOSTLY = 2.5, 0.9
 _WHITENING_OPERATIONS, _SCREENED_ROWS = 1e8, 5000
 # robust=True: the cut in robust standard deviations, and the components and rounds that it tries.
 _CUT, _COMPONENTS, _ROUNDS, _LEAST_KEPT = 3.8, 5, 10, 0.55
+_FEW_ROWS, _GROSS = 10, 50
 
 
 def may_have_extreme_rows(views: Views) -> bool:
@@ -102,24 +103,40 @@ def robust_outliers(views: Views, weights: Array | None) -> Array:
 
     The scores are fitted again without them, until no more rows stand out.
     """
-    n = len(views)
-    require_memory(3 * math.prod(views.shape), "robust=True", "Use robust='auto'.")
-    blocks = [np.asarray(dense(block), np.float64) for block in views.blocks]
-    if weights is not None:
-        blocks = [(x - x.mean(axis=0)) / np.sqrt(weights / weights.max())[:, None] for x in blocks]
-    lengths = []
-    for block in blocks:
-        centre = np.median(block, axis=0)
-        gain = reciprocal(np.median(np.abs(block - centre), axis=0))  # 0 if mostly constant
-        lengths.append(np.cbrt(_lengths(block, centre, gain)))  # which is nearly normal
-    kept, flagged = np.arange(n), (_robust_z(np.array(lengths)) > _CUT).any(axis=0)
+    n, blocks = len(views), _unweighted(views, weights)
+    cut = _CUT * (1 + _FEW_ROWS / n)  # the scale of few rows is uncertain
+    lengths = np.cbrt(_robust_lengths(blocks))  # which is nearly normal
+    kept, flagged = np.arange(n), (_robust_z(lengths) > cut).any(axis=0)
     for round_ in range(_ROUNDS):
         if (round_ and not flagged.any()) or len(kept) - flagged.sum() < max(_LEAST_KEPT * n, 8):
             break
         kept = kept[~flagged]
         rows = views_of(views.layout, [block[kept] for block in blocks])
-        flagged = (np.abs(_robust_z(_telling_scores(rows))) > _CUT).any(axis=0)
+        flagged = (np.abs(_robust_z(_telling_scores(rows))) > cut).any(axis=0)
     return np.setdiff1d(np.arange(n), kept)
+
+
+def gross_rows(views: Views, weights: Array | None) -> Array:
+    """Return the longest rows of any view in which they are many times as long as the median."""
+    lengths = _robust_lengths(_unweighted(views, weights))
+    gross = lengths > _GROSS * (1 + np.median(lengths, axis=1, keepdims=True))
+    rows = np.flatnonzero((gross & (lengths > lengths.max(axis=1, keepdims=True) / 4)).any(axis=0))
+    return rows if len(rows) < len(views) / 4 else rows[:0]
+
+
+def _unweighted(views: Views, weights: Array | None) -> list[Array]:
+    require_memory(3 * math.prod(views.shape), "robust=True", "Use robust='auto'.")
+    blocks = [np.asarray(dense(block), np.float64) for block in views.blocks]
+    if weights is None:
+        return blocks
+    return [(x - x.mean(axis=0)) / np.sqrt(weights / weights.max())[:, None] for x in blocks]
+
+
+def _robust_lengths(blocks: list[Array]) -> Array:
+    """Each view's squared lengths in median deviations. A mostly constant column counts for 0."""
+    centres = [np.median(block, axis=0) for block in blocks]
+    gains = [reciprocal(np.median(np.abs(x - c), axis=0)) for x, c in zip(blocks, centres)]
+    return np.array([*map(_lengths, blocks, centres, gains)])
 
 
 def cluster_size(scores: list[Array]) -> int:

@@ -1,6 +1,7 @@
 """``prepare``: from rows or sums to ``Data``, after which no code can tell which it was."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,6 +9,8 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
 
 from subcca._base.checks import Seed, require_memory
 from subcca._base.kernels import Array
@@ -16,7 +19,7 @@ from subcca._base.threads import in_threads
 from subcca._data.collect import Collected, collect
 from subcca._data.em import Likelihood
 from subcca._data.options import Options
-from subcca._data.outliers import extreme_rows, robust_outliers
+from subcca._data.outliers import extreme_rows, gross_rows, robust_outliers
 from subcca._data.ppca import impute_table
 from subcca._data.regression import Regression
 from subcca._data.resampling import EMResampler, Resampler, RowResampler, SumResampler
@@ -39,7 +42,7 @@ from subcca._moments.value_counts import ValueCounts
 # Full EM needs this many effective rows for each column, and a step within this budget.
 _EM_ROWS, _EM_OPERATIONS = 3, 4e9
 # The longest rows can hide shorter ones, so the search is repeated.
-_OUTLIER_ROUNDS = 3
+_OUTLIER_ROUNDS, _GROSS_ROUNDS = 3, 6
 _AS_GIVEN = Options(0, "error", 0, "none", False)
 
 
@@ -117,23 +120,36 @@ def _from_sums(moments: Moments, sums: Accumulator | RowSums, options: Options, 
 
 
 def _without_outliers(rows: Rows, options: Options, seed: Seed) -> tuple[Rows, Data]:
-    data, aside = _from_rows(rows, options.missing, seed), list[int]()
-    names: list[str] = []
-    for _ in range(_OUTLIER_ROUNDS if options.robust == "auto" else int(options.robust)):
-        if (views := data.resampler.complete_rows()) is None or 0 in data.moments.ranks:
-            break
-        if options.robust == "auto":
-            outliers = extreme_rows(views, data.moments, rows.weights)
-        else:
-            outliers = robust_outliers(views, rows.weights)
-        if not len(outliers):
-            break
-        if rows.n != data.moments.n:  # the sums have found rows without a number
-            rows = read_rows(rows.schema, rows.views, RowArguments(), "error")
-        aside += (outliers if rows.positions is None else rows.positions[outliers]).tolist()
-        names += rows[outliers].names()
-        rows = rows[np.setdiff1d(np.arange(rows.n), outliers)]
-        data = _from_rows(rows, options.missing, seed)
+    data, aside, names = _from_rows(rows, options.missing, seed), list[int](), list[str]()
+    rules: list[tuple[Callable[[Views, Data, Rows], Array], int]] = []
+    if options.robust == "auto":
+        rules = [
+            (lambda x, data, rows: extreme_rows(x, data.moments, rows.weights), _OUTLIER_ROUNDS)
+        ]
+    elif options.robust:
+        # A gross row moves the mean of its site, whose other rows would then look bad too.
+        rules = [
+            (
+                lambda x, _, rows: gross_rows(x, rows.weights),
+                _GROSS_ROUNDS * (rows.confounds is not None),
+            ),
+            (lambda x, _, rows: robust_outliers(x, rows.weights), 1),
+        ]
+    for rule, rounds in rules:
+        for _ in range(rounds):
+            views = data.resampler.complete_rows()
+            if (
+                views is None
+                or 0 in data.moments.ranks
+                or not len(outliers := rule(views, data, rows))
+            ):
+                break
+            if rows.n != data.moments.n:  # the sums have found rows without a number
+                rows = read_rows(rows.schema, rows.views, RowArguments(), "error")
+            aside += (outliers if rows.positions is None else rows.positions[outliers]).tolist()
+            names += rows[outliers].names()
+            rows = rows[np.setdiff1d(np.arange(rows.n), outliers)]
+            data = _from_rows(rows, options.missing, seed)
     if aside:
         data = replace(
             data,
@@ -148,7 +164,7 @@ def _with_clusters(rows: Rows, data: Data, dependence: str) -> Data:
     """Make clusters of copies; and time series of groups that are too few to resample."""
     if rows.groups is not None:
         if dependence != "serial" and rows.groups.max() + 1 >= FEWEST_GROUPS:
-            return data
+            return _with_copies(rows, data) if dependence == "auto" else data
         if dependence == "none" or (dependence == "auto" and not _are_series(rows)):
             raise ValueError(
                 f"groups has {rows.groups.max() + 1} distinct labels, and resampling needs "
@@ -159,12 +175,25 @@ def _with_clusters(rows: Rows, data: Data, dependence: str) -> Data:
         return replace(
             data, resampler=replace(data.resampler, groups=None), diagnostics=diagnostics
         )
+    return _with_copies(rows, data) if dependence == "auto" else data
+
+
+def _with_copies(rows: Rows, data: Data) -> Data:
     views = rows.views if rows.n == data.moments.n else data.resampler.complete_rows()
-    if dependence != "auto" or not views or (copies := find_copies(views.blocks)) is None:
+    if not views or (copies := find_copies(views.blocks)) is None:
         return data
     firsts = np.unique(copies, return_index=True)[1]
     if len(firsts) > FEW_COPIES * len(copies) and are_autocorrelated(views[firsts].blocks):
         return data
+    if rows.groups is not None:  # groups that share a copy become one
+        links = sparse.coo_array(
+            (np.ones(rows.n), (rows.groups, rows.groups[firsts[copies]])),
+            (rows.groups.max() + 1,) * 2,
+        )
+        count, joined = csgraph.connected_components(links, directed=False)
+        if count == len(joined) or count < FEWEST_GROUPS:
+            return data
+        copies = joined[rows.groups]
     diagnostics = replace(data.diagnostics, dependence="copies")
     return replace(data, resampler=replace(data.resampler, groups=copies), diagnostics=diagnostics)
 

@@ -159,6 +159,11 @@ class TensorSource(Source):
 
     is_on_host = False
 
+    def why_rows_are_needed(self, needs: Needs) -> str:
+        if self.dependence == "serial":
+            return "dependence='serial' does not work on tensors. Pass NumPy arrays."
+        return super().why_rows_are_needed(needs)
+
     def tensors(self) -> tuple[Schema, Any]:
         """The schema, and the ``TensorViews`` in its order."""
         from subcca._input.torch import TensorViews

@@ -13,8 +13,9 @@ from subcca._inference.certificate import NOTHING_FOUND, Bound, Certificate, res
 from subcca._inference.held_out import HeldOutScores
 from subcca._inference.linearization import why_unidentified
 from subcca._inference.wedin import proven_bounds
+from subcca._input.schema import require_all
 from subcca._model.evidence import NO_REFIT, NOT_SIGNIFICANT, Evidence
-from subcca._model.project import new_scores, refuse_moments
+from subcca._model.project import read_views, refuse_moments
 from subcca._model.replicate import on_new_rows
 
 _METHODS = ("bootstrap", "cross-fit", "gaussian", "wedin")
@@ -117,10 +118,8 @@ def _cross_fitted(evidence: Evidence, level: float) -> _Bounding:
     result, source = evidence.result, evidence.source
     counts = result.components.structure.counts
     if evidence.checked.held_out:
-        views, scores = new_scores(result, source, source.arguments.sample_weight)
-        held_out = on_new_rows(result, source, views, scores, evidence.checked.data.resampler.seed)[
-            0
-        ]
+        require_all(read_views(source), "certify compares every view.")
+        held_out = on_new_rows(result, source, evidence.checked.data.resampler.seed)[0]
         return partial(_shared_bounds, [held_out], min(counts), counts, level)
     if not evidence.n_significant:
         return partial(_no_bounds, f"component 1 {NOT_SIGNIFICANT}", len(counts), 0)

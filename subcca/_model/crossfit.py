@@ -111,16 +111,41 @@ def folds_of(data: Data, count: int, rng: np.random.Generator, offset: float = 0
 
 def splits_of(cv: Any, views: Views, rows: Rows, data: Data) -> list[Split]:
     """Training and test positions among ``rows``, from a ``cv`` for all the rows of ``views``."""
+    if isinstance(cv, str) or not (np.iterable(cv) or hasattr(cv, "get_n_splits")):
+        count = checks.count("cv, as a number of folds,", cv)
+        return _by_label(folds_of(data, count, np.random.default_rng(data.resampler.seed)))
+    splits = _given_splits(cv, views, rows)
+    for train, test in splits:
+        _refuse_leaks(train, test, rows, data)
+    return splits
+
+
+def _refuse_leaks(train: Array, test: Array, rows: Rows, data: Data) -> None:
+    is_serial, groups = data.diagnostics.dependence == "serial", data.resampler.groups
+    if is_serial:
+        groups = rows.groups if data.diagnostics.runs is None else None
+    if groups is not None and np.isin(groups[test], groups[train]).any():
+        raise ValueError(
+            "cv puts rows of one group, or copies of a row, on both sides of a split, which would "
+            "flatter the fit. Give a number of folds, or GroupKFold."
+        )
+    if is_serial and data.diagnostics.runs is None and np.isin(test + 1, train).mean() > 0.3:
+        raise ValueError(
+            "The rows depend on their neighbours, and cv holds out single rows among them, which "
+            "would flatter the fit. Give a number of folds, or KFold without shuffling."
+        )
+
+
+def _given_splits(cv: Any, views: Views, rows: Rows) -> list[Split]:
     used = np.arange(rows.n) if rows.positions is None else rows.positions
     if hasattr(cv, "get_n_splits"):
         return _among(used, _split(cv, len(views), used, rows.groups))
-    if isinstance(cv, str) or not np.iterable(cv):
-        count = checks.count("cv, as a number of folds,", cv)
-        labels = folds_of(data, count, np.random.default_rng(data.resampler.seed))
-    elif hasattr(cv, "shape") or all(map(np.isscalar, cv := list(cv))):
-        labels = one_column("cv", cv, np.asarray(cv), views)[used].astype(str)
-    else:
-        return _among(used, cv)
+    if hasattr(cv, "shape") or all(map(np.isscalar, cv := list(cv))):
+        return _by_label(one_column("cv", cv, np.asarray(cv), views)[used].astype(str))
+    return _among(used, cv)
+
+
+def _by_label(labels: Array) -> list[Split]:
     if len(distinct := np.unique(labels)) < 2:
         raise ValueError("cv has only one fold. Give at least two.")
     return [(np.flatnonzero(labels != x), np.flatnonzero(labels == x)) for x in distinct]

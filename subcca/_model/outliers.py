@@ -18,6 +18,8 @@ _FAR, _LONG = 4.5, 3
 def outliers(result: FitResult, source: Source) -> Array:
     """Mark the rows that the fit set aside or, among other rows, those far from the fitted ones."""
     views = read_views(source)
+    if len(views) == result.n_samples + result.n_outliers:
+        result.require_arguments(source.arguments.names)
     if data := fitted_data(result, source, len(views)):
         return np.isin(np.arange(len(views)), data.diagnostics.outliers)
     views = adjusted(result, views, encoded_confounds(result, source.arguments.confounds, views))

@@ -17,9 +17,9 @@ from subcca._input.rows import Rows, carry_weight, read_groups, read_weights
 from subcca._input.schema import Schema, require_all
 from subcca._input.source import Source
 from subcca._input.views import Views
+from subcca._model.overlap import refuse_fitted_rows
 from subcca._model.project import new_scores
 from subcca._model.result import FitResult
-from subcca._model.validate import fitted_data
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,26 +69,26 @@ def evaluate(
     result.require_arguments(source.arguments.names)
     if not result.components.k:
         raise ValueError("The fit has no component that all views share, so none to evaluate.")
-    views, scores = new_scores(result, source, source.arguments.sample_weight)
-    if all(values is not None for values in scores) and fitted_data(result, source, len(views)):
-        raise ValueError(
-            "These are the fitted rows, on which even noise correlates. Pass new ones, or use "
-            "summary, which cross-validates."
-        )
-    held_out, notes = on_new_rows(result, source, views, scores, checks.seed(random_state))
+    held_out, notes = on_new_rows(result, source, checks.seed(random_state))
     statistics = held_out.correlations, held_out.intervals(level), held_out.pvalues()
     return Evaluation(*statistics, len(held_out.weights), level, notes)
 
 
 def on_new_rows(
-    result: FitResult, source: Source, views: Views, scores: list, seed: checks.Seed
+    result: FitResult, source: Source, seed: checks.Seed
 ) -> tuple[HeldOutScores, tuple[str, ...]]:
     """The scores of the views that are there. Order, copies and outliers are sought among them."""
-    names = [name for name, values in zip(result.schema.layout.names, scores) if values is not None]
-    if len(names) < 2:
+    views, scores = new_scores(result, source, source.arguments.sample_weight)
+    present = [i for i, values in enumerate(scores) if values is not None]
+    if len(present) < 2:
         require_all(views, "A correlation needs two views.")
-    table = np.array([values[:, : result.components.k] for values in scores if values is not None])
+    table = np.array([scores[i][:, : result.components.k] for i in present])
     rows = _rows_of(table, source, views)
+    for i in (i for i, x in zip(present, rows.views.blocks) if not np.ptp(x, axis=0).any()):
+        raise ValueError(
+            f"{views.layout.view(i)} is constant or empty in these rows. Pass None for it."
+        )
+    refuse_fitted_rows(result, source, views, scores)
     options = replace(result.options, missing="error")
     data = allow_for_order(prepare(rows, "moments", options, seed), options.dependence)
     kept = ~np.isin(np.asarray(rows.positions), data.diagnostics.outliers)
@@ -98,7 +98,8 @@ def on_new_rows(
     )
     table = centred(table, weights)
     terms = VarianceTerms.of(data, np.arange(len(weights)), table)
-    notes = [f"Only {some(names)} were compared."] * (len(names) < len(scores))
+    names = [views.layout.names[i] for i in present]
+    notes = [f"Only the views {some(names)} were compared."] * (len(names) < len(scores))
     return HeldOutScores(table, weights, terms), (*notes, *_notes(data))
 
 

@@ -40,8 +40,8 @@ class Checked(NamedTuple):
         if self.held_out:
             raise ValueError(
                 f"These are not the rows that the model was fitted on, and {call} is about that "
-                "fit. Pass the fitted rows and weights, or fit on these. evaluate and certify "
-                "take other rows."
+                "fit. Pass the fitted rows and weights, or fit on these. Outliers can be set aside "
+                "only from rows in memory. evaluate and certify take other rows."
             )
 
 
@@ -61,7 +61,22 @@ def data_for(result: FitResult, source: Source, random_state: Any) -> Iterator[C
         directions = [
             f.directions(w) for f, w in zip(data.moments.factors, result.components.weights)
         ]
-        yield Checked(data, directions, not _was_fitted_on(result, data.moments, directions))
+        held_out = not _was_fitted_on(result, data.moments, directions)
+        if not held_out and result.dependence == "serial":
+            _require_order(result, data)
+        yield Checked(data, directions, held_out)
+
+
+def _require_order(result: FitResult, data: Data) -> None:
+    """Shuffled rows have the fitted moments, but have lost their autocorrelation."""
+    fitted, now = (
+        result.effective_n / n - 1 for n in (result.null_model.n, data.resampler.independent_n)
+    )
+    if fitted > 0.1 and now < fitted / 4:
+        raise ValueError(
+            "The fitted rows depended on their neighbours, and here they no longer show it. Pass "
+            "them in their fitted order, and not as tensors."
+        )
 
 
 def fitted_data(result: FitResult, source: Source, n: int) -> Data | None:

@@ -15,7 +15,7 @@ _LAGS, _CRITICAL_Z, _LEVEL = 4, 3.2, 0.002
 _MOST_COLUMNS, _WINDOWS, _SHARE, _FEWEST_ROWS, _MOST_ROWS = 512, 8, 64, 1024, 8192
 _MOST_CELLS = 2**22
 # Fewer runs than this may as well be classes in a sorted file.
-_FEWEST_RUNS, _SLOW_COSINES, _CHANGE_POINTS = 15, 8, 4
+_FEWEST_RUNS, _SLOW_COSINES, _CHANGE_POINTS = 12, 8, 4
 # The longest cycle of classes that take turns, and the z at which one is believed.
 _MOST_TURNS, _CLEAR_Z = 12, 5.0
 # A partial autocorrelation below this needs no further tap.
@@ -134,28 +134,42 @@ def memory_of(blocks: Sequence[Block]) -> Memory:
     firsts = [np.vecdot(x[1:].T, x[:-1].T) * reciprocal(np.vecdot(x.T, x.T)) for x in views]
     weights = [np.maximum(first**2, 9 / n) - 8.9 / n for first in firsts]
     weighted = np.sum([*map(np.matmul, powers, weights)], axis=0)
-    shape = fft.irfft(weighted, size)[1:lags]
+    slow = fft.irfft(weighted, size)[:lags]
+    shape = slow[1:] / (slow[0] + 1e-300)
     length = int(2 * np.append(shape <= shape[0] / 2, True).argmax() + 1) if shape[0] > 0 else 1
+    # A fit prefers the slowest columns, so theirs counts as much as that of all.
     inflation, is_short = max(1 + 2 * float(a[0, 1:] @ a[1, 1:]), 1.0), length * _FEWEST_RUNS <= n
-    runs = _few_runs(views)
-    if are_autocorrelated_within(views, runs):
-        in_runs = not is_short and _jump_together(views)
-    else:
-        in_runs = _jump_together(views) or _steps_fit_better(np.hstack(views), runs)
+    inflation = float(np.sqrt(inflation * max(inflation, 1 + 2 * shape @ shape)))
     turns = _turns(views)
-    is_serial = not in_runs and (turns is None or are_autocorrelated_within(views, turns))
+    is_serial = not _lie_in_runs(views, is_short) and (
+        turns is None or are_autocorrelated_within(views, turns)
+    )
     return Memory(length, inflation, is_short, is_serial)
+
+
+def _lie_in_runs(views: list[Array], is_short: bool) -> bool:
+    """Whether the views jump where the others do, as classes would and drifts would not."""
+    left = are_autocorrelated_within(views, _few_runs(views))
+    if left and is_short:
+        return False
+    jumps = 0
+    for i, x in enumerate(views):
+        others = views[:i] + views[i + 1 :]
+        jumps += _jumps_at(x, _few_runs(others, 1)) or (
+            not left and _steps_fit_better(x, _few_runs(others))
+        )
+    return jumps >= max(2, len(views) / 2)
 
 
 def are_autocorrelated_within(views: list[Array], labels: Array) -> bool:
     """Whether the rows still are, less the mean of each label."""
     members = np.eye(labels.max() + 1)[labels]
-    return are_autocorrelated([x - _means(x, labels)[labels] for x in views], members)
+    return are_autocorrelated([x - label_means(x, labels)[labels] for x in views], members)
 
 
-def _means(rows: Array, labels: Array) -> Array:
-    members = sparse.csc_array((np.ones(len(rows)), labels, np.arange(len(rows) + 1)))
-    return np.asarray(members @ rows / np.bincount(labels)[:, None])
+def label_means(rows: Block, labels: Array) -> Array:
+    members = sparse.csc_array((np.ones(len(labels)), labels, np.arange(len(labels) + 1)))
+    return np.asarray(dense(members @ rows) / np.bincount(labels)[:, None])
 
 
 def _turns(views: list[Array]) -> Array | None:
@@ -164,52 +178,44 @@ def _turns(views: list[Array]) -> Array | None:
     n, width = rows.shape
     for period in range(2, min(_MOST_TURNS, n // 4) + 1):
         places = np.arange(n) % period
-        ratio = np.sum(_means(rows, places) ** 2) * n / period / (period - 1) / len(views)
+        ratio = np.sum(label_means(rows, places) ** 2) * n / period / (period - 1) / len(views)
         if (z := (ratio - 1) * np.sqrt(width * (period - 1) / 2)) > best:
             best, labels = z, places
     return labels
 
 
-def _few_runs(views: list[Array]) -> Array:
-    """Label the runs between the best few change points, found one at a time."""
-    labels = np.zeros(len(views[0]), int)
-    for _ in range(_CHANGE_POINTS):
-        labels[_change_point([x - _means(x, labels)[labels] for x in views]) :] += 1
-        labels = np.unique(labels, return_inverse=True)[1]
+def _few_runs(views: list[Array], count: int = _CHANGE_POINTS) -> Array:
+    """Label the runs between the best few change points, by binary segmentation."""
+    rows, labels = np.hstack(views), np.zeros(len(views[0]), int)
+    for _ in range(min(count, len(rows) - 1)):
+        sizes = np.bincount(labels)[labels]
+        before = np.arange(len(rows)) - np.searchsorted(labels, labels) + 1
+        squares = np.sum((rows - label_means(rows, labels)[labels]).cumsum(axis=0) ** 2, axis=1)
+        gains = np.where(before < sizes, squares * sizes / (before * (sizes - before)).clip(1), -1)
+        labels[gains.argmax() + 1 :] += 1
     return labels
-
-
-def _change_point(views: list[Array]) -> int:
-    n, places = len(views[0]), np.arange(1, len(views[0]))
-    squares = sum(np.sum(x.cumsum(axis=0)[:-1] ** 2, axis=1) for x in views)
-    return int((squares / (places * (n - places))).argmax()) + 1
 
 
 def _steps_fit_better(rows: Array, runs: Array) -> bool:
     """Whether the runs' means explain clearly more than the slowest cosines, beyond chance."""
     n, steps = len(rows), int(runs.max())
-    by_steps = np.sum(_means(rows, runs) ** 2, axis=1) @ np.bincount(runs)
+    by_steps = np.sum(label_means(rows, runs) ** 2, axis=1) @ np.bincount(runs)
     by_cosines = np.sum(fft.dct(rows, axis=0, norm="ortho")[1 : _SLOW_COSINES + 1] ** 2)
     noise = (np.vdot(rows, rows) - by_steps) / max(n - 1 - steps, 1)
     least = max(by_cosines - _SLOW_COSINES * noise, steps * noise)
     return bool(by_steps - steps * noise > least)
 
 
-def _jump_together(views: list[Array]) -> bool:
-    """Whether two views jump at the best common change point, as classes do and drifts do not.
+def _jumps_at(rows: Array, runs: Array) -> bool:
+    """A step has a smooth part, on the slowest cosines, and a sharp rest.
 
-    A step has a smooth part, on the slowest cosines, and a sharp rest. Along the direction that
-    the smooth part gives, a true step has the same height in both parts.
+    Along the direction that the smooth part gives, a true step has the same height in both parts.
     """
-    n, jumps, at = len(views[0]), 0, _change_point(views)
-    step = (np.arange(n) < at) - at / n
+    n, step = len(rows), runs - runs.mean()
     smooth = fft.idct(fft.dct(step)[: min(_SLOW_COSINES, max(n // 8, 1)) + 1], n=n)
-    sharp = step - smooth
-    for x in views:
-        z = x @ (x.T @ smooth)
-        error = np.sqrt(np.mean(np.diff(z) ** 2) / 2 / (sharp @ sharp))
-        jumps += sharp @ z / (sharp @ sharp) > max(smooth @ z / (smooth @ smooth) / 2, 1.5 * error)
-    return bool(jumps >= 2)
+    sharp, z = step - smooth, rows @ (rows.T @ smooth)
+    error = np.sqrt(np.mean(np.diff(z) ** 2) / 2 / (sharp @ sharp))
+    return bool(sharp @ z / (sharp @ sharp) > max(smooth @ z / (smooth @ smooth) / 2, 1.5 * error))
 
 
 def contiguous_blocks(blocks: Sequence[Block], length: int) -> Array:

@@ -18,7 +18,7 @@ _ANGLE_ALONE = (
     "A plan for an angle is for a fit without shrinkage, and spectra= and held_out= are for the "
     "default fit. Plan for each in turn."
 )
-_MOST_VARIANCES = 2000
+_MOST_VARIANCES = 300
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from subcca._planning.search import MOST_ROWS, fewest_rows
 from subcca._spectral.whitening import LEAST_NOISE, automatic_shrinkage
 
 _FEWEST_ROWS, _SCAN, _STEPS = 12, 1.5, 300
+_KAPPAS = np.geomspace(1e-8, 1e6, 140)
 
 
 class Spectrum(NamedTuple):
@@ -28,27 +29,24 @@ class Spectrum(NamedTuple):
     def width(self) -> float:
         return float(self.counts.sum())
 
-    def filters(self, kappa: float) -> Array:
-        """The share of each component that a ridge regression keeps."""
-        return self.variances / (self.variances + kappa)
+    def filters(self, kappa: Array | float) -> Array:
+        """The share of each component that a ridge regression keeps, along the last axis."""
+        return np.asarray(self.variances / np.add.outer(kappa, self.variances))
 
-    def kappa(self, ridge: float, n: float) -> float:
-        """The ridge that acts on the population, ``κ = ridge + κ Σ filters / n`` (Bach 2024)."""
-        if ridge <= 0 and self.width <= n:
+    def interpolating_kappa(self, n: float) -> float:
+        """The ridge that acts on the population when there is none on the rows."""
+        if self.width <= n:
             return 0.0
-        most = max(ridge, 0) + 2 * self.counts @ self.variances / n
-
-        def excess(log_kappa: float) -> float:
-            kappa = math.exp(log_kappa)
-            return float(1 - ridge / kappa - self.counts @ self.filters(kappa) / n)
-
-        return math.exp(optimize.brentq(excess, -60, math.log(most) + 0.1, xtol=1e-6))
+        most = math.log(2 * self.counts @ self.variances / n)
+        return math.exp(
+            optimize.brentq(lambda x: self.counts @ self.filters(math.exp(x)) - n, -60, most)
+        )
 
     def noise_share(self, n: float) -> float:
         """The limit of the geometric mean by which automatic shrinkage is lowered."""
 
         def log_determinant(spectrum: Spectrum) -> float:
-            kappa = spectrum.kappa(0, n)
+            kappa = spectrum.interpolating_kappa(n)
             logs = spectrum.counts @ np.log(spectrum.variances + kappa)
             return float(logs + (n - self.width) * math.log(kappa or 1))
 
@@ -57,9 +55,65 @@ class Spectrum(NamedTuple):
         return min(max(share, LEAST_NOISE), 1.0)
 
 
+class _Path(NamedTuple):
+    """A view's hat matrix, and the larger ridges ``κ`` by which the other views act on it."""
+
+    filters: Array  # (ridges, components)
+    shares: Array  # δ: the sum of the squared filters, over n
+    psi: Array  # the ψ-transform of the views' product, at which each ridge applies
+    gains: Array  # a true score's excess leverage over the mean one, if the filters were all 1
+
+    @classmethod
+    def of(cls, spectrum: Spectrum, n: float, ridge: float, floor: float = 0.0) -> "_Path":
+        """For the matrix with the eigenvalues ``(e - floor) / (e + ridge)``."""
+        kappas = _KAPPAS
+        d = spectrum.filters(kappas)
+        mean, shares = d @ spectrum.counts / n, d**2 @ spectrum.counts / n
+        on_rows, excess = kappas * (1 - mean), mean - floor / kappas
+        valid = (shares < 0.999) & (on_rows > ridge) & (excess > 0)
+        valid[-1] = True
+        psi = np.maximum.accumulate((excess * (on_rows - ridge) / (ridge + floor + 1e-12))[valid])
+        gains = ((on_rows + floor) / kappas / excess)[valid]
+        return cls(d[valid], shares[valid], psi.clip(1e-300), np.abs(gains))
+
+    def at(self, psi: float) -> tuple[Array, float, float]:
+        """The filters, the odds ``δ / (1 - δ)`` and the gain."""
+        place = np.interp(math.log(psi), np.log(self.psi), np.arange(len(self.psi)))
+        ends, part = [int(place), min(int(place) + 1, len(self.psi) - 1)], place % 1
+        d, share, gain = (
+            x[ends[0]] ** (1 - part) * x[ends[1]] ** part
+            for x in (self.filters, self.shares, self.gains)
+        )
+        return d, share / (1 - share), gain
+
+
+def _acting(
+    spectra: Sequence[Spectrum], paths: Sequence[_Path], rho: float
+) -> list[tuple[Array, float, float]]:
+    """Each path where the product's top eigenvalue lies: at the signal, or at the noise's edge."""
+
+    def excess(log_psi: float) -> float:
+        d, odds, gains = zip(*(path.at(math.exp(log_psi)) for path in paths))
+        signal = rho * np.array([s.signal @ x for s, x in zip(spectra, d)])
+        strength = max(
+            np.mean(np.log(np.multiply(gains, x) + 1e-300)) for x in (signal, np.sqrt(odds))
+        )
+        return float(2 * strength - math.log1p(math.exp(-log_psi)))
+
+    low, high = -25.0, 25.0
+    place = (
+        low
+        if excess(low) > 0
+        else high
+        if excess(high) < 0
+        else optimize.brentq(excess, low, high, xtol=1e-3)
+    )
+    return [path.at(math.exp(place)) for path in paths]
+
+
 def held_out_correlation(spectra: Sequence[Spectrum], rho: float, n: float) -> float:
     """The mean correlation of the fitted scores on new rows, if the true ones have ``rho``."""
-    return mean_correlation(rho, fitted_cosines(lambda _: spectra, rho, n))
+    return mean_correlation(rho, fitted_cosines(spectra, rho, n))
 
 
 def mean_correlation(rho: float, cosines: Array) -> float:
@@ -67,24 +121,23 @@ def mean_correlation(rho: float, cosines: Array) -> float:
     return float(rho * (cosines.sum() ** 2 - cosines @ cosines) / (m * (m - 1)))
 
 
-def fitted_cosines(
-    spectra_at: Callable[[Array], Sequence[Spectrum]], rho: float, n: float
-) -> Array:
-    """Each view's cosine between its fitted and true scores: the fixed point of ridge regressions.
+def with_the_others(rho: float, cosines: Array) -> Array:
+    """The squared correlation of each view's true score with the sum of the others' fitted ones."""
+    sums, squares = cosines.sum() - cosines, cosines @ cosines - cosines**2
+    return np.asarray((rho * sums) ** 2 / (len(cosines) - 1 + rho * (sums**2 - squares)) + 1e-30)
 
-    Each view regresses the sum of the others' scores, which has a squared correlation ``c`` with
-    its own true one. The spectra may depend on those ``c``, but only in their signal.
-    """
-    spectra = spectra_at(np.ones(1))
-    kappas = [s.kappa(ridge, n) for s, ridge in zip(spectra, _ridges(spectra, n))]
-    shares = [
-        min(s.counts @ s.filters(kappa) ** 2 / n, 1 - 1e-9) for s, kappa in zip(spectra, kappas)
+
+def fitted_cosines(spectra: Sequence[Spectrum], rho: float, n: float) -> Array:
+    """The cosines between fitted and true scores: the fixed point of ridge regressions."""
+    paths = [_Path.of(s, n, ridge) for s, ridge in zip(spectra, _ridges(spectra, n))]
+    sums = [
+        (s.signal @ d, s.signal @ d**2, s.signal @ (1 - d) ** 2, odds)
+        for s, (d, odds, _) in zip(spectra, _acting(spectra, paths, rho))
     ]
-    cosines = np.ones(len(spectra))
+    (kept, squares, lost, odds), cosines = np.transpose(sums), np.ones(len(spectra))
     for _ in range(_STEPS):
-        sums, squares = cosines.sum() - cosines, cosines @ cosines - cosines**2
-        c = (rho * sums) ** 2 / (len(cosines) - 1 + rho * (sums**2 - squares)) + 1e-30
-        before, cosines = cosines, np.array([*map(_cosine, spectra_at(c), kappas, shares, c)])
+        c = with_the_others(rho, cosines)
+        before, cosines = cosines, kept * np.sqrt(c / (c * squares + (1 - c + c * lost) * odds))
         if np.abs(cosines - before).max() < 1e-5:
             break
     return cosines
@@ -94,14 +147,18 @@ def power(
     spectra: Sequence[Spectrum], rho: float, n: float, pairwise: bool, significance: float
 ) -> float:
     """That of the unshrunk test, on projectors with the signal and noise of the hat matrices."""
-    kappas = [0.0] * len(spectra)
-    if n < MIN_UNSHRUNK_RATIO * sum(min(s.width, n) for s in spectra):
-        kappas = [_tested_kappa(s, ridge, n) for s, ridge in zip(spectra, _ridges(spectra, n))]
-    filters = [s.filters(kappa) for s, kappa in zip(spectra, kappas)]
-    widths = np.array([max(round(s.counts @ d**2), 1) for s, d in zip(spectra, filters)])
-    kept = np.sqrt([s.signal @ d for s, d in zip(spectra, filters)])
+    widths, kept = np.array([s.width for s in spectra]), np.ones(len(spectra))
+    if n < MIN_UNSHRUNK_RATIO * np.minimum(widths, n).sum():
+        paths = [_tested_path(s, n, ridge) for s, ridge in zip(spectra, _ridges(spectra, n))]
+        for i, (s, (d, odds, _)) in enumerate(zip(spectra, _acting(spectra, paths, rho))):
+            # The filters' scale is arbitrary. This one matches their skewness, if a projector can.
+            scale = max(
+                s.counts @ d**3 / (s.counts @ d**2), s.signal @ d, min(2 * np.sqrt(odds), 1)
+            )
+            widths[i], kept[i] = n * odds / (odds + scale**2), np.sqrt(s.signal @ d / scale)
     source = np.where(np.eye(len(kept)), 1, rho * np.outer(kept, kept))
-    return power_curve(widths, source[None], pairwise, significance).at(n)
+    sizes = widths.round().clip(1).astype(int)
+    return power_curve(sizes, source[None], pairwise, significance).at(n)
 
 
 def first_enough(enough: Callable[[float], bool], widths: float) -> float:
@@ -119,29 +176,13 @@ def _ridges(spectra: Sequence[Spectrum], n: float) -> list[float]:
     return [c / (1 - c) for c in automatic_shrinkage(n, ranks, sizes)]
 
 
-def _cosine(spectrum: Spectrum, kappa: float, share: float, c: float) -> float:
-    d, signal = spectrum.filters(kappa), spectrum.signal
-    noise = (1 - c + c * signal @ (1 - d) ** 2) * share / (1 - share)
-    return float(signal @ d * np.sqrt(c / (c * signal @ d**2 + noise)))
-
-
-def _tested_kappa(spectrum: Spectrum, ridge: float, n: float) -> float:
+def _tested_path(spectrum: Spectrum, n: float, ridge: float) -> _Path:
     """The test flattens the eigenvalues of a view that has a dimension for every row."""
-    if spectrum.width <= n:
-        return spectrum.kappa(ridge, n)
-    least = spectrum.kappa(0, n)
+    if not (least := spectrum.interpolating_kappa(n)):
+        return _Path.of(spectrum, n, ridge)
     share = spectrum.counts @ spectrum.filters(least) ** 2 / n
     # The least and the median eigenvalue, as for a Marchenko-Pastur law with that second moment.
     bulk = least / (1 - share) * np.array([(1 - np.sqrt(share)) ** 2, 1 - share / 3])
     lowest, median = bulk / (bulk + ridge)
     pole = lowest - BULK_WIDTHS * (median - lowest)
-    flattened = ridge * pole / (pole - 1)
-
-    def excess(kappa: float) -> float:
-        return float(kappa * (1 - spectrum.counts @ spectrum.filters(kappa) / n) - flattened)
-
-    if flattened >= 0:
-        return spectrum.kappa(flattened, n)
-    # A negative ridge has two solutions, and the larger one counts.
-    turn = optimize.minimize_scalar(excess, bounds=(0, least), method="bounded").x
-    return float(optimize.brentq(excess, turn, least * 1.001) if excess(turn) < 0 else turn)
+    return _Path.of(spectrum, n, ridge * pole / (pole - 1), bulk[0])

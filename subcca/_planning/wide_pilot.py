@@ -1,7 +1,7 @@
 """The rows that the default, shrunk fit needs, from a pilot's cross-validation."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import optimize
@@ -10,7 +10,7 @@ from subcca._base.kernels import Array
 from subcca._data.prepare import Data
 from subcca._planning.pilot import Plan
 from subcca._planning.plan import Goal
-from subcca._planning.ridge import Spectrum, fitted_cosines, mean_correlation
+from subcca._planning.ridge import Spectrum, held_out_correlation, with_the_others
 
 _MOST_CORRELATION = 0.9999
 
@@ -32,12 +32,17 @@ def plan_from_folds(
         )
         for f in moments.factors
     ]
-    scenarios = [_matched(spectra, squares, r, n * training_share) for r in held_out]
-    needs = (
-        goal.rows_with_shrinkage(*scenario, pairwise) * moments.n / n for scenario in scenarios
-    )
-    best, low, high = (x if math.isinf(x) else math.ceil(x) for x in needs)
-    rho, reason = scenarios[0][1], ""
+
+    def scenario(correlation: float) -> tuple[float, float]:
+        """The rows and the true correlation. A wrong placement of the signal asks for too many."""
+        models = (
+            _matched(spectra, squares, correlation, n * training_share, place)
+            for place in (_at_one_variance, _spread)
+        )
+        rows, rho = min((goal.rows_with_shrinkage(*model, pairwise), model[1]) for model in models)
+        return rows if math.isinf(rows) else math.ceil(rows * moments.n / n), rho
+
+    ((best, rho), (low, _), (high, _)), reason = map(scenario, held_out), ""
     if math.isinf(best):
         reason = f"There is no plan: the pilot suggests a true correlation of only {rho:.2f}."
     elif math.isinf(high):
@@ -66,34 +71,42 @@ def _population(values: Array, width: int, n: float) -> Spectrum:
 
 
 def _matched(
-    spectra: Sequence[Spectrum], squares: Array, held_out: float, n: float
+    spectra: Sequence[Spectrum],
+    squares: Array,
+    held_out: float,
+    n: float,
+    place: Callable[[Spectrum, float], Spectrum],
 ) -> tuple[list[Spectrum], float]:
     """The spectra with their signal, and the true correlation, that give this held-out one.
 
-    A true score that lies at variance ``v`` has squared loadings that add up to ``v``. The others'
-    fitted score shows the share ``c`` of that.
+    A true score that lies at a mean variance ``v`` has squared loadings that add up to ``v``. The
+    others' fitted score shows a share of that, which follows from the held-out correlation.
     """
-    placed: list[Spectrum] = []
+
+    def model(strength: float) -> tuple[list[Spectrum], float]:
+        """Up to 1 that is the correlation. Past it, the signal moves to larger variances."""
+        rho = min(strength, _MOST_CORRELATION)
+        shown = with_the_others(rho, np.full(len(spectra), np.sqrt(min(held_out / rho, 1))))
+        return [*map(place, spectra, squares / shown * 100 ** max(strength - 1, 0))], rho
 
     def excess(strength: float) -> float:
-        """Up to 1 that is the correlation. Past it, the signal moves to larger variances."""
+        return held_out_correlation(*model(strength), n) - held_out
 
-        def spectra_at(c: Array) -> list[Spectrum]:
-            variances = squares / c * 100 ** max(strength - 1, 0)
-            placed[:] = map(_with_signal, spectra, variances)
-            return placed
-
-        rho = min(strength, _MOST_CORRELATION)
-        return mean_correlation(rho, fitted_cosines(spectra_at, rho, n)) - held_out
-
-    strength = 0.0
-    if held_out > 0:
-        strength = optimize.brentq(excess, held_out / 2, 2, xtol=1e-4) if excess(2) > 0 else 2
-    excess(strength)
-    return placed, min(strength, _MOST_CORRELATION)
+    if held_out <= 0:
+        return list(spectra), 0.0
+    return model(optimize.brentq(excess, held_out / 2, 2, xtol=1e-3) if excess(2) > 0 else 2)
 
 
-def _with_signal(spectrum: Spectrum, variance: float) -> Spectrum:
+def _at_one_variance(spectrum: Spectrum, variance: float) -> Spectrum:
+    """As a latent factor lies."""
     variances, counts, signal = spectrum
     variance = min(max(variance, min(variances[-1], 1)), 2 * variances[0])
     return Spectrum(np.append(variances, variance), np.append(counts, 0), np.append(signal, 1))
+
+
+def _spread(spectrum: Spectrum, variance: float) -> Spectrum:
+    """Over all components, in proportion to the power of their variances that gives this mean."""
+    variances, counts, _ = spectrum
+    shares = counts * (variances / variances[0]) ** np.linspace(0, 6, 121)[:, None]
+    shares /= shares.sum(axis=1, keepdims=True)
+    return spectrum._replace(signal=shares[np.abs(shares @ variances - variance).argmin()])

@@ -166,3 +166,46 @@ def test_independent_rows_of_any_tail_are_seldom_called_dependent(rng):
     kinds = ["gaussian", "t6", "lognormal", "counts"] * 25
     fits = (GCCA(1, robust=False).fit(planted(rng, 200, (8, 30), (2,), kind)[0]) for kind in kinds)
     assert_rate_at_least([model.dependence_ == "none" for model in fits], 0.98)
+
+
+@pytest.mark.simulation
+def test_a_drift_under_noise_is_not_taken_for_classes(rng):
+    def drifting():
+        return [
+            x + rng.normal(size=x.shape)
+            for x in series(rng, cell=("ar", 0.95, "gaussian", 200, (5, 6)))
+        ]
+
+    assert_rate_at_least([GCCA().fit(drifting()).rank_ == 0 for _ in range(100)], 0.95)
+
+
+@pytest.mark.simulation
+@pytest.mark.parametrize("process", [("ar", 0.9), ("copies", 3)])
+def test_groups_do_not_hide_an_order_or_copies_between_them(rng, process):
+    groups = np.arange(300) // 4 if "ar" in process else np.arange(300)
+    fits = [
+        GCCA().fit(series(rng, cell=(*process, "gaussian", 300, (6, 6))), groups=groups)
+        for _ in range(40)
+    ]
+    assert_rate_at_least([fit.rank_ == 0 for fit in fits], 0.95)
+    assert fits[0].dependence_ == ("serial" if "ar" in process else "copies")
+
+
+def test_whatever_would_lose_the_order_is_refused(rng):
+    model, order = GCCA(1).fit(X := series(rng)), rng.permutation(600)
+    with pytest.raises(ValueError, match="in their fitted order"):
+        model.permutation_test([view[order] for view in X])
+    with pytest.raises(ValueError, match="KFold without shuffling"):
+        model.summary(X, cv=order % 5)
+    torch = pytest.importorskip("torch")
+    with pytest.raises(ValueError, match="does not work on tensors"):
+        GCCA(dependence="serial").fit([*map(torch.from_numpy, X)])
+
+
+def test_the_noise_level_allows_for_a_few_slow_columns(rng):
+    def views():
+        slow = series(rng, cell=("ar", 0.95, "gaussian", 300, (2, 2)))
+        return [np.hstack([x, rng.normal(size=(300, 8))]) for x in slow]
+
+    summaries = [GCCA(1).fit(views()).summary() for _ in range(40)]
+    assert_rate_at_least([s.correlations[0] <= s.noise for s in summaries], 0.9)

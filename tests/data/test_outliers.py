@@ -101,3 +101,17 @@ def test_a_stream_says_what_it_could_not_check(rng):
     assert "could not be checked for outliers" in " ".join(notes)
     with pytest.raises(ValueError, match="needs every row, for its method or for robust=True"):
         GCCA(robust=True).partial_fit(views)
+
+
+def test_gross_rows_do_not_take_their_site_with_them(views):
+    site, bad = np.array([*"abcde"] * 80), [2, 7, 77, 102, 107]
+    for view in views:
+        view[bad] *= 300
+    flagged = GCCA(1, robust=True).fit(views, confounds=site).outliers(views, confounds=site)
+    assert flagged[bad].all()
+    assert flagged.sum() < 10
+
+
+def test_outliers_of_a_weighted_fit_need_the_weights(views):
+    with pytest.raises(ValueError, match="fitted with sample_weight"):
+        GCCA(1).fit(views, sample_weight=np.linspace(1, 2, 400)).outliers(views)

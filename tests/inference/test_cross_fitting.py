@@ -189,8 +189,9 @@ def test_cv_takes_what_scikit_learn_does(views):
     labels = np.arange(400) // 100
     assert held_out(KFold(4)) == held_out(KFold(4).split(labels)) == held_out(labels)
     assert held_out(pd.Series(labels)) == held_out(labels.tolist()) == held_out(labels)
-    for cv in (10, RepeatedKFold(n_repeats=2, random_state=0), GroupKFold(3)):
-        assert held_out(cv, groups=groups) == pytest.approx(held_out(5), abs=0.02)
+    assert held_out(GroupKFold(3), groups=groups) == pytest.approx(held_out(5), abs=0.02)
+    for cv in (10, RepeatedKFold(n_repeats=2, random_state=0)):
+        assert held_out(cv) == pytest.approx(held_out(5), abs=0.02)
     for cv, message in [
         (1, "only one fold"),
         (LeaveOneGroupOut(), "pass the sites themselves"),
@@ -208,3 +209,33 @@ def test_stability_tells_a_source_from_noise(estimator, wide):
     np.testing.assert_allclose(found.scores, model.stability(wide, 3, n_jobs=1).scores)
     if estimator is not IntersectionFilter:
         assert abs(GCCA(3).fit(wide).stability(wide, 4).agreement[2]) < 0.3
+
+
+def standardized(views):
+    return [(view - view.mean(axis=0)) / view.std(axis=0) for view in views]
+
+
+@pytest.mark.parametrize("prepare", [list, standardized])
+def test_the_fitted_rows_do_not_pass_for_new_ones_after_a_small_change(rng, prepare):
+    noise = prepare(planted(rng, 60, (300, 200, 100))[0])
+    model = GCCA(1).fit(noise)
+    for X in ([x.round(3) for x in noise], [x[1:] for x in noise], [x[:30] for x in noise]):
+        for call in (model.evaluate, model.certify):
+            with pytest.raises(ValueError, match="These are the fitted rows"):
+                call(X)
+    with pytest.raises(ValueError, match="These are the fitted rows"):
+        model.evaluate([*noise[:2], None])
+
+
+@pytest.mark.parametrize(("n", "widths"), [(60, (300, 200)), (500, (5, 5))])
+def test_cohorts_that_were_standardized_apart_are_new_rows(rng, n, widths):
+    for _ in range(10):
+        views = planted(rng, 2 * n, widths, (widths[0] ** 0.5 / 2,))[0]
+        old, new = (standardized([view[rows] for view in views]) for rows in np.s_[:n, n:])
+        assert GCCA(1).fit(old).evaluate(new).pvalues[0] < 0.01
+
+
+def test_cv_must_keep_groups_whole(views):
+    groups = np.arange(400) // 4
+    with pytest.raises(ValueError, match="on both sides of a split"):
+        GCCA(1).fit(views, groups=groups).summary(views, groups=groups, cv=np.arange(400) % 5)
