@@ -6,6 +6,7 @@ from types import ModuleType
 from subcca import bounds, datasets, hermite, metrics
 from subcca._estimators.gcca import GCCA
 from subcca._estimators.intersection import IntersectionFilter
+from subcca._estimators.sparse import SparseGCCA
 from subcca._inference.certificate import Certificate
 from subcca._inference.classical import ClassicalTest, classical_test
 from subcca._inference.features import FeatureTest
@@ -32,6 +33,7 @@ __all__ = [
     "Moments",
     "PermutationTest",
     "Plan",
+    "SparseGCCA",
     "Stability",
     "Summary",
     "Views",

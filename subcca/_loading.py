@@ -8,12 +8,13 @@ from subcca._base import archive
 from subcca._estimators.gcca import GCCA
 from subcca._estimators.intersection import IntersectionFilter
 from subcca._estimators.linear import LinearEstimator
+from subcca._estimators.sparse import SparseGCCA
 from subcca._estimators.transformer import SavedEstimator, with_state
 from subcca._legacy import upgrade
 from subcca._moments.accumulator import Accumulator
 from subcca._moments.moments import Moments, from_accumulator
 
-_LINEAR = {"GCCA": GCCA, "IntersectionFilter": IntersectionFilter}
+_LINEAR = {"GCCA": GCCA, "IntersectionFilter": IntersectionFilter, "SparseGCCA": SparseGCCA}
 
 
 def load(path: str | os.PathLike, *, encoder: Any = None) -> Any:

@@ -103,9 +103,13 @@ class Resampler(ABC):
         """Standardized rows of each view, and a fold for each row that ignores their order."""
         parts = zip(spans(self.moments.ranks), self.moments.factors)
         views = [self.rows[:, span] @ factor.root for span, factor in parts]
+        return views, self.folds_by_content(views, k)
+
+    def folds_by_content(self, views: list[Array], k: int) -> Array:
+        """Clusters take turns, in the order of their standardized rows' lengths."""
         sizes = sum(np.einsum("ij,ij->i", x, x) / (1 + x.shape[1]) ** 0.5 for x in views)
         groups = np.arange(self.moments.n) if self.groups is None else self.groups
-        return views, (np.argsort(np.argsort(np.bincount(groups, sizes))) % k)[groups]
+        return (np.argsort(np.argsort(np.bincount(groups, sizes))) % k)[groups]
 
     @property
     def stages(self) -> list[tuple["Resampler", int]]:

@@ -16,7 +16,13 @@ from subcca._data.prepare import Data
 from subcca._inference.linearization import IsInsignificant, Linearization, Perturb, Perturbation
 from subcca._inference.ranks import shared_rank
 from subcca._input.layout import Layout, for_each_view
-from subcca._methods.protocol import TOO_FEW_DIMENSIONS, Method, Solution, check_components
+from subcca._methods.protocol import (
+    NOTHING_SHARED,
+    TOO_FEW_DIMENSIONS,
+    Method,
+    Solution,
+    check_components,
+)
 from subcca._moments.moments import Moments
 from subcca._spectral.components import Components, unit_columns
 from subcca._spectral.criteria import (
@@ -39,11 +45,6 @@ from subcca._spectral.derivatives import (
 from subcca._spectral.search import Stopping
 from subcca._spectral.whitening import BlockMatrix, Whitening, unshrunk_blocks
 
-_NOTHING_SHARED = (
-    "The views share nothing that can be told from noise (rank_ is 0). "
-    "The one component that was fitted should not be interpreted."
-)
-
 
 @saved_as("gcca_method", "n_components significance criterion view_weights tol max_iter")
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class GCCAMethod(Method):
         k, rank = self._select(whitening, data)
         stopping = Stopping(float(self.tol), int(self.max_iter))
         W, n_iter, converged = solve(whitening.blocks.weighted(pairs), k, self.criterion, stopping)
-        messages: list[Warning] = [UserWarning(_NOTHING_SHARED)] if rank == 0 else []
+        messages: list[Warning] = [UserWarning(NOTHING_SHARED)] if rank == 0 else []
         if not converged:
             message = f"The ascent had not converged after {self.max_iter} sweeps. Raise max_iter."
             messages.append(ConvergenceWarning(message))

@@ -17,6 +17,10 @@ from subcca._spectral.components import Components
 from subcca._spectral.whitening import Whitening
 
 TOO_FEW_DIMENSIONS = "these rows vary in too few dimensions"
+NOTHING_SHARED = (
+    "The views share nothing that can be told from noise (rank_ is 0). "
+    "The one component that was fitted should not be interpreted."
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,15 @@ class Solution:
     def label(self) -> str:
         """What the summary's title adds to the estimator's name."""
         return ""
+
+    @property
+    def support(self) -> list[Array] | None:
+        """For a method that chooses columns: which ones each component keeps."""
+        return None
+
+    def pvalues(self, dense: Array) -> Array:
+        """Each component's, given those of the permutation test on all columns."""
+        return dense
 
     def why_not_linearized(self, ranks: list[int]) -> str:
         return "this method has no derivatives to resample"

@@ -4,7 +4,21 @@ MV is "Provable Subspace Identification of Nonlinear Multi-view CCA", and ML is 
 "Subspace Perspective on Canonical Correlation Analysis".
 """
 
-from subcca.datasets._builders import from_loadings, shared_sources, three_views, two_views
+from subcca.datasets._builders import (
+    from_loadings,
+    shared_sources,
+    sparse_views,
+    three_views,
+    two_views,
+)
 from subcca.datasets._population import Population, Sample
 
-__all__ = ["Population", "Sample", "from_loadings", "shared_sources", "three_views", "two_views"]
+__all__ = [
+    "Population",
+    "Sample",
+    "from_loadings",
+    "shared_sources",
+    "sparse_views",
+    "three_views",
+    "two_views",
+]

@@ -1,13 +1,25 @@
 """Ways to describe a population."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import linalg
 
 from subcca import hermite
-from subcca._base.checks import Seed, choice, generator, integer, integers, number, spectrum, within
+from subcca._base.checks import (
+    Seed,
+    choice,
+    generator,
+    integer,
+    integers,
+    number,
+    require_memory,
+    spectrum,
+    within,
+)
 from subcca._base.kernels import Array
 from subcca._moments.moments import covariance_root
 from subcca.datasets import _mixing
@@ -157,6 +169,41 @@ def two_views(
     )
     mixings = [_mixing.Mixing([source_whitener(a) @ r]) for a, r in zip(plain.loadings, roots)]
     return Population(plain.loadings, mixings, plain.prior)
+
+
+def sparse_views(
+    widths: Sequence[int],
+    correlations: ArrayLike,
+    n_active: int = 10,
+    *,
+    toeplitz: float = 0.0,
+    adjacent: bool = False,
+    prior: str | Prior = "gaussian",
+    random_state: Seed = None,
+) -> Population:
+    """Gao, Ma and Zhou's (2017) model: a few columns carry each component, with no extra variance.
+
+    Each has weights from -2, -1, 1 and 2 on ``n_active`` columns of its own, at random places or
+    ``adjacent`` ones. Columns ``d`` apart correlate at ``toeplitz ** d``. The true weights are
+    ``joint``; a later component's include a little of the earlier ones, which it is orthogonal to.
+    """
+    rng, values = generator(random_state), np.sort(spectrum(correlations, "()"))[::-1]
+    sizes, decay = integers("widths", widths).ravel(), number("toeplitz", toeplitz, -1, 1, "()")
+    count = integer("n_active", n_active, 1, sizes.min() // len(values)) * len(values)
+    require_memory(6 * sizes @ sizes, "These views' covariances", "Use fewer columns.")
+    loadings, mixings = [], []
+    for width in sizes:
+        root = np.linalg.cholesky(linalg.toeplitz(decay ** np.arange(width))).T
+        places = (
+            rng.integers(width - count + 1) + np.arange(count)
+            if adjacent
+            else rng.permutation(width)[:count]
+        )
+        weights = np.zeros((width, len(values)))
+        weights[places, np.arange(count) * len(values) // count] = rng.choice([-2, -1, 1, 2], count)
+        loadings.append(np.linalg.qr(root @ weights)[0] * np.sqrt(values / (1 - values)))
+        mixings.append(_mixing.Mixing([source_whitener(loadings[-1]) @ root]))
+    return replace(from_loadings(loadings, prior=prior, mixing="none"), mixings=mixings)
 
 
 def _gains(source: int, t: Array) -> Array:

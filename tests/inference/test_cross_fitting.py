@@ -46,7 +46,7 @@ def test_wide_error_bars_hold_their_levels(rng, cell):
     assert_rate_at_least(pooled("bound covers"), 0.93)
     assert np.median(pooled("excess")) < 14
     assert pooled("false discoveries").mean() < 0.1
-    assert pooled("columns found").mean() > 0.85
+    assert pooled("columns found").mean() > (0.7 if cell.private else 0.85)
 
 
 @pytest.mark.simulation

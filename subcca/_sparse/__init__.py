@@ -1,0 +1,1 @@
+"""Standardized rows in; the few columns that carry a component out."""

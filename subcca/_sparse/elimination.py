@@ -1,0 +1,57 @@
+"""Shrunk fits on some of the columns, and backward elimination by their weights."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from subcca._base.kernels import Array
+from subcca._input.views import Views
+from subcca._moments.moments import measure
+from subcca._spectral.components import unit_scores
+from subcca._spectral.criteria import solve
+from subcca._spectral.search import Stopping
+from subcca._spectral.whitening import BlockMatrix, automatic_shrinkage, whiten
+
+
+def fit_on(blocks: Sequence[Array], supports: Sequence[Array], earlier: Array) -> list[Array]:
+    """MAXVAR's first weights on these columns of centred rows, with automatic shrinkage.
+
+    Covariance along the ``earlier`` orthonormal scores does not count, but variance along them
+    does. So the scores keep clear of those, without the columns that it would take to cancel them.
+    """
+    parts = [block[:, support] for block, support in zip(blocks, supports)]
+    weights, moments = [np.zeros(block.shape[1]) for block in blocks], measure(Views(parts))[0]
+    if not all(moments.ranks):
+        return weights
+    factors, n = moments.factors, moments.n
+    shrinkage = automatic_shrinkage(
+        n, moments.ranks, [*map(len, supports)], [f.root for f in factors]
+    )
+    whitening = whiten(moments, shrinkage)
+    R = whitening.blocks
+    if earlier.size:
+        along = [f.weights().T @ (x.T @ earlier) / np.sqrt(n - 1) for f, x in zip(factors, parts)]
+        stacked = np.vstack([to_z.T @ x for to_z, x in zip(whitening.maps, along)] or along)
+        overlap = stacked @ stacked.T
+        for span in R.spans:
+            overlap[span, span] = 0
+        R = BlockMatrix(R.matrix - overlap, R.sizes)
+    for i, W in enumerate(solve(R, 1, "maxvar", Stopping()).directions):
+        weights[i][supports[i]] = factors[i].weights(unit_scores(whitening, i, W))[:, 0]
+    return weights
+
+
+def halving(
+    blocks: Sequence[Array], supports: list[Array], earlier: Array, least: Sequence[int]
+) -> Iterator[tuple[list[Array], list[Array]]]:
+    """Yield supports and their weights, as the widest views lose half their columns at each step."""
+    cap = 2 ** int(np.log2(max(map(len, supports)) - 0.5))
+    while True:
+        yield supports, (weights := fit_on(blocks, supports, earlier))
+        if all(len(support) <= size for support, size in zip(supports, least)):
+            return
+        supports = [
+            np.sort(support[np.argsort(-np.abs(w[support]), stable=True)[: max(cap, size)]])
+            for support, w, size in zip(supports, weights, least)
+        ]
+        cap //= 2
