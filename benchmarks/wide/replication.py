@@ -80,15 +80,20 @@ def trial(cell, views, extras, fresh, factors, fresh_factors, related):
                 scores=0 * held_out.scores
                 + factors[evidence.rows.positions].reshape(-1, cell.shared),
             )
-            vars(evidence)["cross_fit"] = CrossFit(known, known, np.eye(cell.shared)[None])
+            vars(evidence)["cross_fit"] = CrossFit(known, known, known, np.eye(cell.shared)[None])
             best = np.hstack(feature_test(evidence, None).qvalues) <= RATE
-            outcomes["columns found"] = [np.sum(found & related) / max(np.sum(best & related), 1)]
+            outcomes["columns found"] = [(np.sum(found & related), np.sum(best & related))]
     bounds = certificate.by_components[(count := max(certificate.n_certified, 1)) - 1]
     outcomes["bound covers"] = bounds >= true_angles(scores, count, fresh_factors)
     outcomes["strictly"] = bounds >= true_angles(scores, count)
     if truth[0] >= 0.8:
         outcomes["excess"] = certificate.by_components[0] - np.degrees(np.arccos(truth[0]))
     return outcomes
+
+
+def share_found(counts):
+    ours, best = np.sum(counts, axis=0)
+    return ours / max(best, 1)
 
 
 def measure(cell, runs):
@@ -107,7 +112,7 @@ def measure(cell, runs):
         **{name: pooled(name) for name in ("interval covers", "bound covers", "strictly")},
         "excess": pooled("excess", np.median, ".0f"),
         "false discoveries": pooled("false discoveries") * (cell.law != "proportions"),
-        "columns found": pooled("columns found", form=".0%"),
+        "columns found": pooled("columns found", share_found, ".0%"),
     }
 
 

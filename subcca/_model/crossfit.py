@@ -33,6 +33,7 @@ class CrossFit(NamedTuple):
 
     held_out: HeldOutScores  # aligned
     unaligned: HeldOutScores
+    uncentred: HeldOutScores  # aligned, and with the folds' means: a shift cannot mislead a column
     rotations: Array  # (splits, k, k): from each refit's components to the full fit's
 
     def intervals(self, level: float, fitted: Array) -> Array:
@@ -59,21 +60,21 @@ def cross_fit(
             less_own_means(scores[:, test], _unseen_levels(rows, train)[test], weights[test])
         )
         # A large training row shifts all new rows' scores, in every view alike.
-        unseen = centred(unseen, weights[test]) if len(test) > 1 else unseen
-        return np.array([unseen @ rotation, unseen]), rotation
+        own = centred(unseen, weights[test]) if len(test) > 1 else unseen
+        return np.array([own @ rotation, own, unseen @ rotation]), rotation
 
     tested, threads = np.concatenate([test for _, test in splits]), checks.n_threads(n_jobs)
     try:
         parts, rotations = zip(*in_threads(score_split, splits, threads=threads))
         scores = np.concatenate(parts, axis=2)
     except ValueError:
-        scores, rotations = np.full((2, len(full), len(tested), k), np.nan), (np.eye(k),)
+        scores, rotations = np.full((3, len(full), len(tested), k), np.nan), (np.eye(k),)
     order = np.argsort(tested, stable=True)
     scores, tested = scores[:, :, order], tested[order]
     share = float(np.mean([len(train) for train, _ in splits])) / rows.n
     terms = VarianceTerms.of(data, tested, scores[0])
-    aligned, own = (HeldOutScores(x, weights[tested], terms, share) for x in scores)
-    return CrossFit(aligned, own, np.array(rotations))
+    aligned, own, uncentred = (HeldOutScores(x, weights[tested], terms, share) for x in scores)
+    return CrossFit(aligned, own, uncentred, np.array(rotations))
 
 
 def refit(result: FitResult, rows: Rows) -> FitResult:

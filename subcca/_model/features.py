@@ -49,7 +49,7 @@ def over_columns(
     evidence: Evidence, chosen: list[int], statistic: Callable[..., Array]
 ) -> list[Array]:
     """A statistic of each view's columns and these components of the others' out-of-fold scores."""
-    result, held_out = evidence.result, evidence.cross_fit.held_out
+    result, held_out = evidence.result, evidence.cross_fit.uncentred
     blocks, lost = (
         adjusted_rows(result, evidence.rows).blocks,
         evidence.checked.data.moments.confound_df,

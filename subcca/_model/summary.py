@@ -141,7 +141,7 @@ def summarize(
                 )
             held_out, intervals = np.zeros(0), np.zeros((0, 2))
             if len(fitted):
-                scores, _, rotations = evidence.cross_fit
+                scores, *_, rotations = evidence.cross_fit
                 held_out, n_splits = scores.correlations, len(rotations)
                 intervals = evidence.held_out_intervals(1 - SIGNIFICANCE)
             certificate = certify(evidence, 1 - SIGNIFICANCE, "bootstrap")

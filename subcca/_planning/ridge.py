@@ -158,7 +158,12 @@ def power(
             widths[i], kept[i] = n * odds / (odds + scale**2), np.sqrt(s.signal @ d / scale)
     source = np.where(np.eye(len(kept)), 1, rho * np.outer(kept, kept))
     sizes = widths.round().clip(1).astype(int)
-    return power_curve(sizes, source[None], pairwise, significance).at(n)
+    found = power_curve(sizes, source[None], pairwise, significance).at(n)
+    if pairwise or len(spectra) == 2:
+        return found
+    # Projectors weigh all views alike, and so understate the test where a view is weak.
+    strongest = np.argsort(kept**2 / np.sqrt(widths))[-2:]
+    return max(found, power([spectra[i] for i in strongest], rho, n, False, significance))
 
 
 def first_enough(enough: Callable[[float], bool], widths: float) -> float:

@@ -16,7 +16,9 @@ from subcca._sparse.significance import log_pvalues
 from subcca._sparse.stepwise import MOST_COLUMNS, regress_each
 
 # The starts that are kept, their rounds, and the share of the full penalty that a column costs.
-_SCHEDULE = ((256, 2, 0.5), (96, 3, 0.55), (32, 3, 0.7), (8, 5, 1.0))
+_SCHEDULE = ((512, 3, 0.7), (128, 3, 0.7), (32, 3, 0.75), (8, 5, 0.92))
+# The share of the fit that leaves the gradient. The rest brings in the kept columns' neighbours.
+_REMOVED = 0.6
 _TILE = 1024
 # The screen's alternative: this many columns of a view covary with a start, at this z.
 _ACTIVE, _EFFECT, _LEAST_Z = 5, 2.5, 2.3
@@ -92,7 +94,9 @@ class Search:
         most = int(np.clip(self.n / 4 / len(self.lines), 1, MOST_COLUMNS))
 
         def work(some: slice) -> None:
-            residuals = targets[some] - np.vecdot(targets[some], own[some])[:, None] * own[some]
+            residuals = (
+                targets[some] - _REMOVED * np.vecdot(targets[some], own[some])[:, None] * own[some]
+            )
             parts = found.supports[view][some], found.weights[view][some], own[some]
             regress_each(lines, targets[some], residuals @ lines.T, cost, most, *parts)
 

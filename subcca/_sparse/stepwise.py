@@ -68,7 +68,7 @@ def _pool(gradient: Array, support: Array) -> Array:
 
 @kernel
 def _select(table: Array, cost: float, most: int) -> Array:
-    """Add or drop the column that gains most, until none does. The last line is the target's."""
+    """Add, drop or exchange columns until nothing gains. The last line is the target's."""
     y = len(table) - 1
     kept, count = np.zeros(y, np.bool_), 0
     for _ in range(3 * most):
@@ -84,10 +84,33 @@ def _select(table: Array, cost: float, most: int) -> Array:
             if change > gain:
                 best, gain = j, change
         if best < 0:
-            break
+            if not _exchange(table, kept):
+                break
+            continue
         _sweep(table, best, -1.0 if kept[best] else 1.0)
         kept[best], count = not kept[best], count + (-1 if kept[best] else 1)
     return kept
+
+
+@kernel
+def _exchange(table: Array, kept: Array) -> bool:
+    """Make the best exchange of a kept column for another, such as its neighbour, if one helps."""
+    y, out, into = len(table) - 1, -1, -1
+    least = table[y, y] * (1 - 1e-6)
+    for i in range(y):
+        if kept[i]:
+            for j in range(y):
+                variance = table[j, j] - table[j, i] ** 2 / table[i, i]
+                if not kept[j] and variance > _COLLINEAR:
+                    covariance = table[j, y] - table[j, i] * table[i, y] / table[i, i]
+                    left = table[y, y] - table[i, y] ** 2 / table[i, i] - covariance**2 / variance
+                    if 1e-7 < left < least:
+                        least, out, into = left, i, j
+    if out >= 0:
+        _sweep(table, out, -1.0)
+        _sweep(table, into, 1.0)
+        kept[out], kept[into] = False, True
+    return out >= 0
 
 
 @kernel

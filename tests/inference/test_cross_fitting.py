@@ -39,14 +39,14 @@ def test_wide_error_bars_hold_their_levels(rng, cell):
     found = [replication.trial(cell, *x) for x in replication.samples(rng, cell, 40)]
 
     def pooled(name):
-        return np.hstack([outcomes.get(name, []) for outcomes in found])
+        return np.array([x for outcomes in found for x in outcomes.get(name, [])])
 
     assert len(pooled("interval covers")) >= 25
     assert_rate_at_least(pooled("interval covers"), 0.93)
     assert_rate_at_least(pooled("bound covers"), 0.93)
     assert np.median(pooled("excess")) < 14
     assert pooled("false discoveries").mean() < 0.1
-    assert pooled("columns found").mean() > (0.7 if cell.private else 0.85)
+    assert replication.share_found(pooled("columns found")) > (0.7 if cell.private else 0.85)
 
 
 @pytest.mark.simulation
