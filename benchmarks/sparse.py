@@ -1,4 +1,4 @@
-"""Sparse weights: python -m benchmarks.sparse [planted | fresh | null | real | peers | large] [RUNS]"""
+"""Sparse weights: python -m benchmarks.sparse planted|fresh|null|real|peers|large [RUNS]"""
 
 import resource
 import sys
@@ -33,6 +33,7 @@ REAL = {
     "liver_toxicity": ("gene", "clinic"),
     "breast_tcga": ("mrna", "protein"),
 }
+FOLDS = KFold(5, shuffle=True, random_state=0)
 
 
 def draw(rng, name):
@@ -92,7 +93,7 @@ def on_noise(runs):
 def held_out(model, views):
     """The mean over five folds of the first component's correlation; and the columns kept."""
     found = []
-    for train, test in KFold(5, shuffle=True, random_state=0).split(views[0]):
+    for train, test in FOLDS.split(views[0]):
         weights = [W[:, 0] for W in model.fit([view[train] for view in views]).weights_]
         scores = [view[test] @ w for view, w in zip(views, weights)]
         found.append([np.corrcoef(scores)[0, 1], *map(np.count_nonzero, weights)])
@@ -119,6 +120,49 @@ def on_real(runs):
         }
 
 
+def peers(runs):
+    """Each of cca-zoo's is tuned by its own three-fold grid search, which counts in its time."""
+    from cca_zoo import sparse as zoo
+    from cca_zoo.model_selection import GridSearchCV
+
+    grids = {
+        "PMD": (zoo.PMDCCA, {"l1_bound": [0.05, 0.1, 0.2, 0.4, 0.8]}),
+        "IPLS": (zoo.IPLSCCA, {"alpha": [0.003, 0.01, 0.03, 0.1, 0.3]}),
+        "ADMM": (zoo.ADMMCCA, {"alpha": [0.03, 0.1, 0.3, 1]}),
+        "elastic net": (zoo.ElasticNetCCA, {"alpha": [0.01, 0.03, 0.1, 0.3]}),
+    }
+
+    def timed(name, views):
+        """The weights and the seconds. The peers get standardized columns."""
+        start, scales = time.perf_counter(), [view.std(axis=0) for view in views]
+        if name == "subcca":
+            return SparseGCCA().fit(views).weights_, time.perf_counter() - start
+        model, grid = grids[name]
+        search = GridSearchCV(model(random_state=0), grid, cv=3).fit(
+            [*map(np.divide, views, scales)]
+        )
+        weights = [W / s[:, None] for W, s in zip(search.best_estimator_.weights_, scales)]
+        return weights, time.perf_counter() - start
+
+    for data in (*PLANTED, *REAL):
+        row = {"data": data}
+        for name in ("subcca", *grids):
+            found = []
+            if data in REAL:
+                views = real_data.read(data, REAL[data])
+                for train, test in FOLDS.split(views[0]):
+                    weights, seconds = timed(name, [view[train] for view in views])
+                    scores = [view[test] @ W[:, 0] for view, W in zip(views, weights)]
+                    found.append((np.nan_to_num(np.corrcoef(scores)[0, 1]), seconds))
+            for run in range(runs * (data in PLANTED)):
+                views, population = draw(np.random.default_rng(run), data)
+                weights, seconds = timed(name, views)
+                found.append((judged(weights, population)[0], seconds))
+            value, seconds = (np.mean if data in REAL else np.median)(found, axis=0)
+            row[name] = f"{value:.3g}, {seconds:.2g} s"
+        yield row
+
+
 def large(_):
     rng = np.random.default_rng(0)
     views, source = planted(rng, 200, (20_000, 20_000))[0], rng.standard_normal((200, 1))
@@ -140,5 +184,5 @@ if __name__ == "__main__":
         "planted": lambda runs: on_planted(PLANTED, runs),
         "fresh": lambda runs: on_planted(FRESH, runs),
     }
-    parts |= {"null": on_noise, "real": on_real, "large": large}
+    parts |= {"null": on_noise, "real": on_real, "peers": peers, "large": large}
     timing.table(parts[sys.argv[1]](int(sys.argv[2]) if sys.argv[2:] else 20))

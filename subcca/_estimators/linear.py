@@ -145,13 +145,14 @@ class LinearEstimator(MultiViewTransformer):
         ``missing="error"``, a row that lacks a whole view gets the scores that its others predict.
         """
         result, source = self._open(X, confounds=confounds)
-        return project.transform(result, self._output(result), source)
+        return project.transform(result, self._output(result), result.for_scores(source))
 
     def score(
         self, X: Any, y: Any = None, confounds: Any = None, sample_weight: Any = None
     ) -> float:
         """The sum over components of the signed squared correlation on X, averaged over pairs."""
-        return project.score(*self._open(X, confounds=confounds), sample_weight)
+        result, source = self._open(X, confounds=confounds)
+        return project.score(result, result.for_scores(source), sample_weight)
 
     def impute(self, X: Any, confounds: Any = None) -> Any:
         """Every view, in the form that X has. The numbers that X has stay as they are.
@@ -335,7 +336,7 @@ class LinearEstimator(MultiViewTransformer):
         The other parameters are those of ``certify``.
         """
         result, source = self._open(X, sample_weight, confounds, groups)
-        return evaluate(result, source, level, n_jobs, random_state)
+        return evaluate(result, result.for_scores(source), level, n_jobs, random_state)
 
     def sample_size(
         self,

@@ -3,6 +3,8 @@
 import copy
 from typing import Any
 
+from sklearn.utils.metaestimators import available_if
+
 from subcca._estimators.linear import LinearEstimator
 from subcca._estimators.transformer import fitted
 from subcca._input.split import Split
@@ -25,11 +27,13 @@ class SparseGCCA(LinearEstimator):
     Attributes
     ----------
     support_ : list of boolean arrays of shape (n_columns, n_components)
-        The columns that are kept. ``weights_`` are exactly 0 elsewhere, and ``transform``, ``score``
-        and ``evaluate`` take frames that lack those.
+        The columns that are kept; ``weights_`` are exactly 0 elsewhere. ``transform``, ``score``
+        and ``evaluate`` take frames that have only these.
     """
 
     shrinkage = "auto"
+    # Sums of batches are not enough to choose columns, and scikit-learn must see that.
+    partial_fit = available_if(lambda _: False)(LinearEstimator.partial_fit)
 
     support_ = fitted("_result.solution.support")
     rank_ = fitted("_result.solution.rank")

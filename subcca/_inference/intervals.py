@@ -80,7 +80,7 @@ class Intervals:
                 [row[:-1] for row in rows],
                 [
                     *(note for note, x in zip(notes, self.corrected) if np.isnan(x)),
-                    "These rows are too few for intervals of loadings. Use feature_test.",
+                    "Loadings and weights have no intervals here. Use feature_test.",
                 ],
             )
         return table(

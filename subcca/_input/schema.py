@@ -222,6 +222,5 @@ def _with_all_levels(first: Labels, second: Labels) -> Labels:
 def refuse_confounds(X: Any) -> None:
     if isinstance(X, Views) and X.confounds is not None:
         raise ValueError(
-            "Only GCCA, IntersectionFilter and classical_test can adjust for these views' "
-            "confounds."
+            "Only the linear estimators and classical_test can adjust for these views' confounds."
         )

@@ -81,7 +81,7 @@ def refit(result: FitResult, rows: Rows) -> FitResult:
     """The same method and number of components, on other rows that have no outliers."""
     method = replace(result.method, n_components=result.components.k)
     options = replace(copy.deepcopy(result.options), robust=False)
-    if method.needs != "resampling":
+    if method.needs == "moments":
         rows, options = replace(rows, groups=None), replace(options, dependence="none")
     return fit_linear(rows, method, options)
 

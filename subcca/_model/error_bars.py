@@ -61,6 +61,8 @@ def confidence_intervals(evidence: Evidence, level: float) -> Intervals:
 def sample_size(result: FitResult, source: Source, goal: Goal, random_state: Any) -> Plan:
     """From the pilot's rows if the source has them, and otherwise from its whitened covariance."""
     solution, k, null = result.solution, result.components.k, result.null_model
+    if solution.support:
+        return no_plan(k, goal, "plans are for dense weights; fit GCCA on the pilot")
     if source.X is not None:
         with evidence_for(result, source, _RESAMPLES, None, random_state) as evidence:
             evidence.checked.require_fitted_rows("sample_size")

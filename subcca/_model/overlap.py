@@ -54,8 +54,10 @@ def _pvalue_of_means(result: FitResult, views: Views, present: list[int]) -> flo
     """The chance that new rows' means lie this close to the fitted ones (Satterthwaite)."""
     parts: list[Array] = []
     for i in present:
-        some = slice(None, None, -(-len(result.means[i]) // _MOST_COLUMNS))
-        gains = reciprocal(result.components.structure.scales[i])[some]
+        # Columns without a weight need not have been given.
+        some = np.flatnonzero(result.components.weights[i].any(axis=1))
+        some = some[:: len(some) // _MOST_COLUMNS + 1]
+        gains = reciprocal(result.components.structure.scales[i][some])
         parts.append((dense(views.blocks[i][:, some]) - result.means[i][some]) * gains)
     rows = np.nan_to_num(np.hstack(parts))
     n, mean = len(rows), rows.mean(axis=0)

@@ -1,14 +1,17 @@
 """``FitResult``: a fitted model's whole state, and the content of its file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from subcca._base.archive import saved_as
 from subcca._base.kernels import Array
 from subcca._data.options import Options
 from subcca._data.ppca import Imputer
 from subcca._inference.null import NullModel
+from subcca._input.panel import PanelSchema
 from subcca._input.rows import RowArguments
 from subcca._input.schema import Schema
 from subcca._input.source import Source, open_source
@@ -72,6 +75,16 @@ class FitResult:
             model,
             dependence=self.options.dependence,
         )
+
+    def for_scores(self, source: Source) -> Source:
+        """The source, for a call that needs only the columns that have a weight."""
+        if not (support := self.solution.support):
+            return source
+        used, fill = (
+            [np.flatnonzero(kept.any(axis=1)) for kept in support],
+            np.nan if self.imputers else 0.0,
+        )
+        return replace(source, schema=PanelSchema(**vars(self.schema), used=used, fill=fill))
 
     def require_arguments(
         self, given: tuple[str, ...], among: Sequence[str] = RowArguments._fields

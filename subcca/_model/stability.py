@@ -7,6 +7,7 @@ from scipy.optimize import linear_sum_assignment
 
 from subcca._base import checks
 from subcca._base.kernels import Array
+from subcca._base.linalg import spans
 from subcca._base.text import table
 from subcca._base.threads import in_threads
 from subcca._model.crossfit import folds_of, refit, scores_of
@@ -26,12 +27,15 @@ class Stability:
         Tucker's congruence of their loadings, which is the cosine between them.
     agreement : array of shape (n_components,)
         The mean of ``scores`` over the views.
+    frequencies : list of arrays of shape (n_columns, n_components), or None
+        For a sparse model: the share of the halves' fits that keep each column.
     view_names : tuple
     """
 
     scores: Array
     loadings: Array
     view_names: tuple[object, ...]
+    frequencies: list[Array] | None = None
 
     @property
     def agreement(self) -> Array:
@@ -61,26 +65,28 @@ def stability(evidence: Evidence, n_splits: int) -> Stability:
     )
     full = np.nan_to_num(scores_of(result, rows)) * roots
 
-    def matched(half: Array) -> tuple[Array, list[Array]]:
-        """A half's scores for all rows, and its loadings, in the full fit's order and signs."""
+    def matched(half: Array) -> tuple[Array, list[Array], Array]:
+        """A half's scores for all rows, loadings and support, in the full fit's order and signs."""
         fit = refit(result, rows[np.flatnonzero(half)])
         scores = np.nan_to_num(scores_of(fit, rows)) * roots
         matching = _matching(np.sum(scores[:, half].mT @ full[:, half], axis=0))
-        return scores @ matching, [x @ matching for x in _loadings(fit)]
+        support = np.vstack(fit.solution.support or [np.zeros((0, len(matching)))])
+        return scores @ matching, [x @ matching for x in _loadings(fit)], support @ np.abs(matching)
 
-    def agreement(first: Array) -> Array:
-        (a, of_a), (b, of_b) = matched(first), matched(~first)
+    def agreement(first: Array) -> tuple[Array, Array, Array]:
+        (a, of_a, in_a), (b, of_b, in_b) = matched(first), matched(~first)
         # A fit's scores are larger on its own rows, so each half is scaled alone.
         scores = np.mean([_cosines(a[:, half], b[:, half]) for half in (first, ~first)], axis=0)
-        return np.array([scores.T, np.transpose([*map(_cosines, of_a, of_b)])])
+        return scores.T, np.transpose([*map(_cosines, of_a, of_b)]), (in_a + in_b) / 2
 
     halves = [folds_of(data, 2, rng, split / n_splits / 2) == 0 for split in range(n_splits)]
     try:
         found = in_threads(agreement, halves, threads=checks.n_threads(evidence.n_jobs))
     except ValueError as error:
         raise ValueError(f"Half of these rows are too few for this fit. {error}") from error
-    scores, loadings = np.mean(found, axis=0)
-    return Stability(scores, loadings, names)
+    scores, loadings, kept = (np.mean(part, axis=0) for part in zip(*found))
+    frequencies = [kept[span] for span in spans(result.schema.layout.widths)] if len(kept) else None
+    return Stability(scores, loadings, names, frequencies)
 
 
 def _loadings(fit: FitResult) -> list[Array]:

@@ -134,7 +134,7 @@ def fitted_cosines(spectra: Sequence[Spectrum], rho: float, n: float) -> Array:
         (s.signal @ d, s.signal @ d**2, s.signal @ (1 - d) ** 2, odds)
         for s, (d, odds, _) in zip(spectra, _acting(spectra, paths, rho))
     ]
-    (kept, squares, lost, odds), cosines = np.transpose(sums), np.ones(len(spectra))
+    (kept, squares, lost, odds), cosines = np.array(sums).T, np.ones(len(spectra))
     for _ in range(_STEPS):
         c = with_the_others(rho, cosines)
         before, cosines = cosines, kept * np.sqrt(c / (c * squares + (1 - c + c * lost) * odds))

@@ -44,7 +44,7 @@ def fit_on(blocks: Sequence[Array], supports: Sequence[Array], earlier: Array) -
 def halving(
     blocks: Sequence[Array], supports: list[Array], earlier: Array, least: Sequence[int]
 ) -> Iterator[tuple[list[Array], list[Array]]]:
-    """Yield supports and their weights, as the widest views lose half their columns at each step."""
+    """Yield supports and their weights, as the widest views lose half their columns in turn."""
     cap = 2 ** int(np.log2(max(map(len, supports)) - 0.5))
     while True:
         yield supports, (weights := fit_on(blocks, supports, earlier))

@@ -64,8 +64,13 @@ class Search:
         return self._ascend(supports, [np.ones(x.shape) for x in supports], _SCHEDULE)
 
     def from_supports(self, found: Candidates) -> Candidates:
-        """Go on from solutions that were found on other rows."""
-        return self._ascend(found.supports, found.weights, _SCHEDULE[-1:])
+        """Start from each view's largest weight alone, so that little is kept from other rows."""
+        supports, weights = [np.full(x.shape, -1) for x in found.supports], []
+        for new, old, w in zip(supports, found.supports, found.weights):
+            largest = np.abs(w * (old >= 0)).argmax(axis=1, keepdims=True)
+            new[:, :1] = np.take_along_axis(old, largest, 1)
+            weights.append(np.sign(np.take_along_axis(w, largest, 1)) * np.ones(w.shape))
+        return self._ascend(supports, weights, _SCHEDULE[-2:])
 
     def _ascend(
         self, supports: list[Array], weights: list[Array], schedule: Sequence

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 from scipy import linalg
@@ -19,7 +20,7 @@ from subcca._sparse.significance import log_pvalues
 
 _FOLDS, _FEWEST_FOR_FOLDS = 5, 15
 # Fewer columns are preferred while they cost less than this, and than one standard error.
-_TOLERANCE = 0.015
+_TOLERANCE = 0.008
 _FEWEST_TO_EQUALIZE, _MOST_DEVIATIONS = 100, 4
 
 
@@ -66,12 +67,10 @@ class Selector:
 
     def weights(self, sizes: Sequence[int], has_dense_signal: bool) -> list[Array]:
         """Standardized weights on this many columns of each view; for 0, on as many as serve."""
-        supports = self._resized(self.found, sizes)
-        if has_dense_signal and len(self.earlier) >= _FEWEST_FOR_FOLDS:
-            if step := self._best_step(sizes):
-                path = self._path(sizes)
-                return next(w for at, (_, w) in enumerate(path, 1) if at == step)
-        return fit_on(self.blocks, supports, self.earlier)
+        cross_validated = has_dense_signal and len(self.earlier) >= _FEWEST_FOR_FOLDS
+        if step := cross_validated and self._best_step(sizes):
+            return next(islice(self._path(sizes), step - 1, None))[1]
+        return fit_on(self.blocks, self._resized(self.found, sizes), self.earlier)
 
     @property
     def _widths(self) -> list[int]:
@@ -97,7 +96,7 @@ class Selector:
         return blocks
 
     def _resized(self, found: Candidates, sizes: Sequence[int]) -> list[Array]:
-        """The search's largest weights, and then the columns that correlate most with the others."""
+        """The search's largest weights, then the columns that correlate most with the others."""
         weights = found.best(self._widths)
         scores, supports = np.array([*map(np.matmul, self._winsorized, weights)]), []
         for block, w, own, size in zip(self.blocks, weights, scores, sizes):

@@ -27,7 +27,7 @@ def axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
 def result(model: Any) -> FitResult:
     if not isinstance(model, LinearEstimator):
         raise TypeError(
-            f"Expected a GCCA or an IntersectionFilter; got {type(model).__name__}. "
+            f"Expected a GCCA, a SparseGCCA or an IntersectionFilter; got {type(model).__name__}. "
             "For a NeuralGCCA pass its head_, and for a pipeline the step itself."
         )
     return result_of(model)

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils import estimator_checks as checks
 
-from subcca import GCCA, IntersectionFilter, Views
+from subcca import GCCA, IntersectionFilter, SparseGCCA, Views
 from tests.checks import assert_same_scores
 
 # The checks fit on noise, about which both estimators rightly warn.
@@ -28,6 +28,7 @@ quiet = pytest.mark.filterwarnings("ignore::UserWarning")
         GCCA(views=2, output="consensus"),
         IntersectionFilter(views=2),
         IntersectionFilter(1, views=2),
+        SparseGCCA(views=2),
     ]
 )
 def test_check_estimator(estimator, check):
