@@ -54,9 +54,8 @@ def _linear(name: str, params: dict[str, Any], old: dict[str, Any]) -> Any:
     settings, fit = dict(old.get("_pending") or params), dict[str, Any]()
     if target := old.get("_target") if "weights_" in old else None:
         keys = "weights", "loadings", "pair_correlations"
-        components = build(
-            "components", {k: old[f"{k}_"] for k in keys} | {"structure": old["_structure"]}
-        )
+        rest = {"structure": old["_structure"], "connected": None}
+        components = build("components", {k: old[f"{k}_"] for k in keys} | rest)
         fields = {
             key.rstrip("_"): value for key, value in old.items() if key.endswith("_")
         } | target
@@ -73,7 +72,8 @@ def _linear(name: str, params: dict[str, Any], old: dict[str, Any]) -> Any:
         fit["solution"] = build(f"{kind}_solution", fields)
     elif not old.get("_stream"):
         return None  # an estimator that is only another's parameter
-    settings |= {"dependence": "none", "robust": False}  # as these fits were made
+    # As these fits were made.
+    settings |= {"dependence": "none", "robust": False, "connection": None}
     common = {"method": build(f"{kind}_method", settings), "options": build("options", settings)}
     result = build("fit", fit | common) if fit else None
     if not old.get("_stream"):

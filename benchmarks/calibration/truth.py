@@ -17,7 +17,8 @@ class Truth:
     def fit(self, model, view=0):
         """Without shrinkage and at the model's ranks, which for the filter differ by view."""
         if isinstance(model, GCCA):
-            twin = GCCA(model.n_components_, criterion=model.criterion, shrinkage=0)
+            options = {"criterion": model.criterion, "connection": model.connection}
+            twin = GCCA(model.n_components_, shrinkage=0, **options)
             key = twin.n_components
         else:
             k = int(model.ranks_[view])

@@ -18,11 +18,11 @@ class GCCA(LinearEstimator):
 
     Parameters
     ----------
-    n_components : int or "auto", default "auto"
-        "auto" follows ``rank_``, but is at least 1 and at most the smallest view's rank.
+    n_components : int, "auto" or "all", default "auto"
+        "all" is the smallest view's rank. "auto" follows ``rank_``, from 1 up to that.
     views : int, tuple of widths, dict of name to columns, or "prefix", optional
         How to split X when it is one table.
-    criterion : {"nuclear", "sumcor", "ssqcor", "maxvar"}, default "nuclear"
+    criterion : {"nuclear", "sumcor", "ssqcor", "sabscor", "maxvar"}, default "nuclear"
         "nuclear" maximizes the sum of all pairs' canonical correlations within the chosen
         subspaces. The others are Kettenring's (1971).
     shrinkage : "auto", float, or one float for each view, default "auto"
@@ -39,6 +39,8 @@ class GCCA(LinearEstimator):
         withstands a fifth of bad rows. False keeps every row.
     view_weights : one number for each view, optional
         A pair of views counts in the criterion for the product of their weights.
+    connection : matrix, list of pairs of views, or dict from pairs to weights, optional
+        Which pairs count, and how much. By default all count alike.
     output : {"views", "consensus"}, default "views"
         Whether ``transform`` gives each view's scores, or one set for all.
     max_iter : int, default 2000
@@ -57,7 +59,7 @@ class GCCA(LinearEstimator):
     pair_correlations_ : array of shape (n_views, n_views, n_components)
         Pearson correlations of the scores on the fitted rows.
     canonical_correlations_ : array of shape (n_components,)
-        Their mean over pairs.
+        Their mean over the connected pairs.
     rank_ : int
         Only with "auto": the most dimensions that one view shares with the others. May be 0.
     shrinkage_ : array of shape (n_views,)
@@ -91,6 +93,7 @@ class GCCA(LinearEstimator):
         dependence: str = "auto",
         robust: bool | str = "auto",
         view_weights: Any = None,
+        connection: Any = None,
         output: str = "views",
         max_iter: int = Stopping.max_iter,
         tol: float = Stopping.tol,
@@ -105,6 +108,7 @@ class GCCA(LinearEstimator):
         self.dependence = dependence
         self.robust = robust
         self.view_weights = view_weights
+        self.connection = connection
         self.output = output
         self.max_iter = max_iter
         self.tol = tol
@@ -112,4 +116,6 @@ class GCCA(LinearEstimator):
 
     def _method(self) -> Method:
         settings = self.criterion, copy.copy(self.view_weights), self.tol, self.max_iter
-        return GCCAMethod(self.n_components, self.significance, *settings)
+        return GCCAMethod(
+            self.n_components, self.significance, *settings, copy.deepcopy(self.connection)
+        )

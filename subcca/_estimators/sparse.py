@@ -49,6 +49,7 @@ class SparseGCCA(LinearEstimator):
         missing: str = "error",
         dependence: str = "auto",
         robust: bool | str = "auto",
+        connection: Any = None,
         output: str = "views",
         random_state: Any = 0,
     ) -> None:
@@ -59,8 +60,11 @@ class SparseGCCA(LinearEstimator):
         self.missing = missing
         self.dependence = dependence
         self.robust = robust
+        self.connection = connection
         self.output = output
         self.random_state = random_state
 
     def _method(self) -> Method:
-        return SparseMethod(self.n_components, self.significance, copy.copy(self.n_features))
+        return SparseMethod(
+            self.n_components, self.significance, *copy.deepcopy((self.n_features, self.connection))
+        )

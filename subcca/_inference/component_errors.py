@@ -1,13 +1,13 @@
 """Single components of a linearized fit: which are identified, and their influence values."""
 
 from collections.abc import Callable
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
 from subcca._base.kernels import Array
 from subcca._inference.bootstrap import LinearizedBootstrap
+from subcca._input.connection import pairs_of
 from subcca._moments.factor import Factor
 from subcca._spectral.components import mean_over_pairs, score_covariances, unit_columns
 from subcca._spectral.derivatives import correlation_derivatives, lmul
@@ -89,12 +89,12 @@ class ComponentErrors:
         weights = np.sum(_in_columns(factor.weights, E) ** 2, axis=-1)
         return [loadings * (1 - factor.loadings(w) ** 2).clip(0), weights]
 
-    def correlations(self) -> Estimate:
+    def correlations(self, connected: Array | None) -> Estimate:
         """Return the mean correlations. Their bias is the gain from fitting, to second order."""
         blocks = self.fit.blocks
         W, E, DW = ([x[..., : self.k] for x in each] for each in (self.W, self.E, self.DW))
         values, d_values = correlation_derivatives(blocks, W, DW)
-        pairs = list(combinations(range(len(W)), 2))
+        pairs = pairs_of(len(W), connected)
         G = len(d_values)
         influence, loss = np.zeros((self.k, G)), np.zeros((self.k, G, G))
         for i, j in pairs:
@@ -103,7 +103,9 @@ class ComponentErrors:
                 influence += np.einsum("iga,ia->ag", E[a], blocks[a, b] @ W[b])
                 drop = values[:, i, j] * E[a] - lmul(blocks[a, b], E[b])
                 loss += E[a].T @ drop.transpose(2, 0, 1) / 2
-        means = [mean_over_pairs(score_covariances(blocks, x)) for x in (W, *self.optima)]
+        means = [
+            mean_over_pairs(score_covariances(blocks, x), connected) for x in (W, *self.optima)
+        ]
         return Estimate(np.array(means), influence / len(pairs), *_quadratic(loss / len(pairs)))
 
 

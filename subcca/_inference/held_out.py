@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
 
 import numpy as np
 from scipy import linalg, special
@@ -10,6 +9,7 @@ from scipy import linalg, special
 from subcca._base.kernels import Array
 from subcca._data.clustered import VarianceTerms
 from subcca._inference.bootstrap import satterthwaite_df
+from subcca._input.connection import neighbours, pairs_of
 
 # Folds share their training rows, which can double the variance of their pooled correlation.
 _FOLD_INFLATION = 2.0
@@ -27,6 +27,7 @@ class HeldOutScores:
     weights: Array
     terms: VarianceTerms
     training_share: float | None = None  # of the rows, if the scores are from refits on folds
+    connected: Array | None = None  # the pairs of views that count, unless all do
 
     @cached_property
     def correlations(self) -> Array:
@@ -38,9 +39,9 @@ class HeldOutScores:
 
         That fit had more rows than a refit, and may do better, but not beyond its ``fitted`` ones.
         """
-        (estimate, influence), m = self._linearized, len(self.scores)
+        estimate, influence = self._linearized
         n, z = self._effective_n(np.asarray(self._weighted.any(axis=(0, 2)))), _fisher(estimate)
-        least = 2 / (m * (m - 1)) / max(n - 3, 1)
+        least = 1 / len(self._pairs) / max(n - 3, 1)
         margin = self._margin(influence / (1 - np.tanh(z) ** 2), least, (1 + level) / 2)
         gain = np.clip(_fisher(fitted) - z, 0, -_STEEPEST * np.log(self.training_share or 1))
         return np.tanh(np.column_stack([z - margin, z + margin + gain]))
@@ -49,10 +50,10 @@ class HeldOutScores:
         """One-sided, for a mean correlation of 0: the larger of a robust and a Gaussian test."""
         u, df = self._weighted, self.terms.df
         u = u / (np.linalg.norm(u, axis=1, keepdims=True) + 1e-150)
-        products = (u.sum(axis=0) ** 2 - np.sum(u**2, axis=0)) / 2
+        products = np.sum([u[i] * u[j] for i, j in self._pairs], axis=0)
         total, variance = products.sum(axis=0), np.sum(self.terms(products) ** 2, axis=0)
         robust = special.stdtr(df, -total / np.sqrt(variance + 1e-300))
-        pairs, n = len(u) * (len(u) - 1) / 2, int(np.count_nonzero(u.any(axis=(0, 2))))
+        pairs, n = len(self._pairs), int(np.count_nonzero(u.any(axis=(0, 2))))
         z = _fisher(total / pairs) * np.sqrt(pairs * max(n - 3, 1))
         return np.maximum(robust, special.ndtr(-z))
 
@@ -91,10 +92,14 @@ class HeldOutScores:
 
     def others(self, view: int) -> Array:
         """The other views' scores. Where a row lacks one, the mean of the rest stands in."""
-        others = np.delete(self.scores, view, axis=0)
+        others = self.scores[neighbours(view, len(self.scores), self.connected)]
         present = ~np.isnan(others)
         counts = np.where(present.any(axis=0), present.sum(axis=0), np.nan)
         return np.where(present, others, np.nansum(others, axis=0) / counts)
+
+    @property
+    def _pairs(self) -> list[tuple[int, int]]:
+        return pairs_of(len(self.scores), self.connected)
 
     @cached_property
     def _weighted(self) -> Array:
@@ -104,7 +109,7 @@ class HeldOutScores:
     def _linearized(self) -> tuple[Array, Array]:
         """The mean correlations, and each row's influence on them."""
         z, present = self._weighted, ~np.isnan(self.scores)
-        pairs = list(combinations(range(len(z)), 2))
+        pairs = self._pairs
         total, influence = np.zeros(z.shape[2]), np.zeros(z.shape[1:])
         for i, j in pairs:
             both = present[i] & present[j]

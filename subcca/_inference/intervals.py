@@ -6,7 +6,6 @@ Where the population could, the component is not identified, and its intervals a
 
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import combinations
 
 import numpy as np
 from scipy import special
@@ -21,6 +20,7 @@ from subcca._inference.bootstrap import LinearizedBootstrap, satterthwaite_df, t
 from subcca._inference.component_errors import ComponentErrors, Estimate
 from subcca._inference.linearization import Estimand, Linearization, why_unidentified
 from subcca._inference.ranks import pairwise_ranks
+from subcca._input.connection import pairs_of
 from subcca._moments.moments import Moments
 from subcca._spectral.components import Components, score_covariances
 from subcca._spectral.whitening import unshrunk_blocks, whiten
@@ -98,16 +98,16 @@ def intervals(
     if (reason := why_unidentified(estimand, data)) or not any(W.size for W in fitted):
         return _unidentified(data.moments, fitted, reason, level)
     linearization = estimand.linearize(data.moments)
-    significant, resamplers = estimand.is_significant, data.resampler.for_bootstrap
+    resamplers = data.resampler.for_bootstrap
     return reduce(
         _hull,
-        (_intervals(linearization, significant, fitted, r, level, draws) for r in resamplers),
+        (_intervals(linearization, estimand, fitted, r, level, draws) for r in resamplers),
     )
 
 
 def _intervals(
     linearization: Linearization,
-    significant: bool,
+    estimand: Estimand,
     fitted: list[Array],
     resampler: Resampler,
     level: float,
@@ -116,12 +116,12 @@ def _intervals(
     fit = LinearizedBootstrap(linearization, resampler, level, per_component=True)
     if fit.outlier:
         return _unidentified(resampler.moments, fitted, fit.outlier, level)
-    errors = ComponentErrors(fit, fitted, significant)
+    errors = ComponentErrors(fit, fitted, estimand.is_significant)
     # Sparse columns that are never nonzero together have little influence, but are as uncertain.
     gaussian = LinearizedBootstrap(
         linearization, resampler, level, per_component=True, gaussian=True
     )
-    floors = ComponentErrors(gaussian, fitted, significant)
+    floors = ComponentErrors(gaussian, fitted, estimand.is_significant)
     variances = fit.influence.on_variances()
     bootstrap = _BootstrapT(variances[0].shape[1], level, draws, resampler.rng)
     draws.bar.total = len(fitted)
@@ -137,14 +137,14 @@ def _intervals(
         loadings.append(loading.clip(-1, 1))
         weights.append(weight * reciprocal(raw.scale)[:, None, None])
         draws.bar.update()
-    correlations = _correlation_limits(errors, bootstrap, resampler)
+    correlations = _correlation_limits(errors, bootstrap, resampler, estimand.connected)
     signature = _signature(resampler.moments, fitted)
     result = Intervals(
         *correlations, loadings, weights, errors.identified, errors.reasons, level, signature
     )
     if fit.variant is None:
         return result
-    return _hull(result, _intervals(fit.variant, significant, fitted, resampler, level, draws))
+    return _hull(result, _intervals(fit.variant, estimand, fitted, resampler, level, draws))
 
 
 def _signature(moments: Moments, fitted: list[Array]) -> Array:
@@ -187,10 +187,10 @@ class _BootstrapT:
 
 
 def _correlation_limits(
-    errors: ComponentErrors, bootstrap: _BootstrapT, resampler: Resampler
+    errors: ComponentErrors, bootstrap: _BootstrapT, resampler: Resampler, connected: Array | None
 ) -> tuple[Array, Array]:
     """Return the limits of the correlations, and their bias-corrected estimates."""
-    estimate, m, blocks = errors.correlations(), len(errors.W), errors.fit.blocks
+    estimate, m, blocks = errors.correlations(connected), len(errors.W), errors.fit.blocks
     all_identified = np.logical_and.reduce([flags[: errors.k] for flags in errors.identified])
     limits = bootstrap.limits(estimate, widening=np.where(all_identified, 1, _TIED_WIDENING))
     corrected = estimate.values[0] - estimate.bias
@@ -203,7 +203,7 @@ def _correlation_limits(
         level = (1 - bootstrap.level) / 2
         ranks = pairwise_ranks(whiten(resampler.moments, [0.0] * m), resampler, level, 0)
         values, noise = score_covariances(blocks, errors.W), []
-        for i, j in combinations(range(m), 2):
+        for i, j in pairs_of(m, connected):
             ceiling = np.linalg.svdvals(blocks[i, j])[ranks[i, j] :].max(initial=0) + 1e-9
             noise.append(values[i, j] * (np.abs(values[i, j]) <= ceiling) * ~all_identified)
         lowest = estimate.values[0] - np.mean(np.maximum(noise, 0), axis=0)

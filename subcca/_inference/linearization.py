@@ -54,6 +54,10 @@ class Estimand(Protocol):
     def pairwise_ranks(self) -> Array | None:
         """For a method that needs every pair of views to share a component: what each shares."""
 
+    @property
+    def connected(self) -> Array | None:
+        """The pairs of views that count, unless all do."""
+
     def why_not_linearized(self, ranks: list[int]) -> str:
         """Why views of these ranks give no ``linearize``, or ""."""
 

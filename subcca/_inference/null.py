@@ -11,7 +11,7 @@ from subcca._base.kernels import Array
 from subcca._base.linalg import spans
 from subcca._spectral.ascent import SUMCOR
 from subcca._spectral.components import mean_over_pairs, score_covariances, unit_columns
-from subcca._spectral.criteria import solve
+from subcca._spectral.criteria import pair_weights, solve
 from subcca._spectral.search import Search, Stopping
 from subcca._spectral.whitening import BlockMatrix
 
@@ -88,24 +88,29 @@ class NullModel:
         maps = [np.diag(2 ** (np.rint(8 * np.log2(s)) / 8)) for s in spectra]
         return replace(self, maps=maps, rough=False)
 
-    def ceiling(self, k: int) -> float:
+    def ceiling(self, k: int, connected: Array | None = None) -> float:
         """Return the ``LEVEL`` quantile of the largest of k mean correlations."""
         if self.rough:
-            return self.for_sharing().ceiling(k)
+            return self.for_sharing().ceiling(k, connected)
         if len(self.ranks) == 2 and not self.maps:
             return float(noise_threshold(self.n, self.ranks[0], self.ranks[1], 1 - LEVEL))
         count = int(np.clip(_OPERATIONS / sum(self.ranks) ** 3, _FEWEST_DRAWS, _MOST_DRAWS))
         rng = np.random.default_rng(0)
         k = min(max(k, 1), *self.ranks) if self.maps else 1  # shrinkage can reorder correlations
-        draws = np.arctanh(np.minimum([self._draw(k, rng) for _ in range(count)], 1 - 1e-12))
+        draws = np.arctanh(
+            np.minimum([self._draw(k, connected, rng) for _ in range(count)], 1 - 1e-12)
+        )
         margin = special.stdtrit(count - 1, LEVEL) * draws.std(ddof=1) * np.sqrt(1 + 1 / count)
         return float(np.tanh(max(draws.mean() + margin, np.quantile(draws, LEVEL))))
 
-    def _draw(self, k: int, rng: np.random.Generator) -> float:
+    def _draw(self, k: int, connected: Array | None, rng: np.random.Generator) -> float:
         rows = wishart_roots(max(self.n - 1, *self.ranks), sum(self.ranks), 1, rng)[0]
         white = np.hstack([np.linalg.qr(rows[:, span])[0] for span in spans(self.ranks)])
         unshrunk = BlockMatrix(white.T @ white, self.ranks)
         blocks = unshrunk.within(self.maps) if self.maps else unshrunk
+        blocks = blocks.weighted(
+            pair_weights(None, None if connected is None else connected * 1.0, "sumcor")
+        )
         stacked = np.vstack(solve(blocks, k, "maxvar", Stopping()).directions)
         if len(self.ranks) > 2:
             search = Search(blocks, 1, SUMCOR, Stopping(1e-3, 30))
@@ -114,4 +119,4 @@ class NullModel:
         if self.maps:
             directions = [to_z @ W for to_z, W in zip(self.maps, directions)]
         normalized = [unit_columns(np.ascontiguousarray(W)) for W in directions]
-        return float(mean_over_pairs(score_covariances(unshrunk, normalized)).max())
+        return float(mean_over_pairs(score_covariances(unshrunk, normalized), connected).max())

@@ -11,7 +11,9 @@ from subcca._base.kernels import Array
 from subcca._base.text import table
 from subcca._data.resampling import MIN_UNSHRUNK_RATIO, Resampler
 from subcca._inference.comparison import Comparison, stages_of
+from subcca._input.connection import neighbours
 from subcca._moments.folds import N_FOLDS
+from subcca._spectral.components import Components
 from subcca._spectral.whitening import Whitening
 
 _MOST_FOLDS, _FOLD_CELLS = 256, 2**23
@@ -57,18 +59,20 @@ class PermutationTest:
 
 
 def stepwise_test(
-    whitening: Whitening, resampler: Resampler, correlations: Array, pairwise: bool, draws: Draws
+    whitening: Whitening, resampler: Resampler, components: Components, pairwise: bool, draws: Draws
 ) -> PermutationTest:
     """Return step-down p-values. Any one view can reject, but if ``pairwise`` every pair must."""
-    m, k = len(whitening.shrinkage), len(correlations)
+    m, k, correlations = len(whitening.shrinkage), components.k, components.correlations
     if pairwise or m == 2:
         sets = [[(i, [j])] for i, j in combinations(range(m), 2)]
         null = (
             f"{'some pair of views shares' if m > 2 else 'the views share'} fewer than k dimensions"
         )
     else:
-        sets = [[(i, [j for j in range(m) if j != i]) for i in range(m)]]
-        null = "no view shares k dimensions with the others"
+        sets = [[(i, neighbours(i, m, components.connected)) for i in range(m)]]
+        null = "no view shares k dimensions with the others" + " that it is connected to" * (
+            components.connected is not None
+        )
     stages = [(first, stage) for stage, first in stages_of(whitening, resampler) if first < k]
     outcomes: list[list[_Outcome]] = [[] for _ in range(k)]
     draws.bar.total = sum(max(k - first, 0) for first, _ in stages) * len(sets)

@@ -14,6 +14,7 @@ from subcca._data.residuals import squared_lengths
 from subcca._data.sign_flips import FEW_FLIPS, Flips, Null
 from subcca._inference.comparison import Comparison, Stage, stages_of
 from subcca._inference.null import noise_threshold, upper_quantile
+from subcca._input.connection import neighbours
 from subcca._spectral.whitening import Whitening
 
 _TALL_ROWS = 30_000
@@ -23,14 +24,16 @@ _COUNTING_OPERATIONS = 1e9
 _FIRST_FLIPS, _MOST_FLIPS = 8, 10_000
 
 
-def shared_rank(whitening: Whitening, resampler: Resampler, significance: float) -> int:
-    """Return the most dimensions that one view shares with all the others together."""
+def shared_rank(
+    whitening: Whitening, resampler: Resampler, significance: float, connected: Array | None = None
+) -> int:
+    """Return the most dimensions that one view shares with all its neighbours together."""
     sizes, stages = whitening.blocks.sizes, stages_of(whitening, resampler)
     order = sorted(whitening.blocks.strongest_first(), key=lambda i: -sizes[i])
     tested, rank = order if len(order) > 2 else order[:1], 0
     for view in tested:
         if sizes[view] > rank:
-            others = [j for j in order if j != view]
+            others = [j for j in order if j in neighbours(view, len(order), connected)]
             rank = _count(stages, view, others, significance / len(tested), known=rank)
     return rank
 

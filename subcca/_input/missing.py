@@ -62,7 +62,7 @@ def refuse_missing(views: Views, nan_ok: bool = False) -> None:
 
 
 _REMEDY = (
-    "Drop those rows or the column, or fit GCCA or IntersectionFilter with missing='drop', for the "
+    "Drop those rows or the column, or fit a linear estimator with missing='drop', for the "
     "complete rows, or missing='em', for all of them."
 )
 

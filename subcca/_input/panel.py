@@ -32,7 +32,14 @@ class PanelSchema(Schema):
             places.append([j for j, source in enumerate(of_each) if source in needed])
             columns.append(tuple((labels or ())[j] for j in places[-1]))
         kept = replace(layout, widths=tuple(map(len, places)), columns=tuple(columns), empty=())
-        panel = Schema.side_by_side(kept).read(X, model)
+        schema = Schema.side_by_side(kept)
+        panel, given = schema.read(X, model), schema.cut(X, model)
+        for i, (block, labels) in enumerate(zip(given.blocks, given.layout.columns)):
+            if block is not None and not labels:
+                raise ValueError(
+                    f"{given.layout.view(i)} has too few columns, and no names to tell which. Pass "
+                    "a frame of the kept columns, or all the fitted ones."
+                )
         return panel.with_blocks([*map(self._widened, panel.blocks, places, layout.widths)], layout)
 
     def _widened(self, block: Any, places: list[int], width: int) -> Array | None:

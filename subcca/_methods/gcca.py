@@ -1,7 +1,7 @@
 """Generalized CCA: choose the rank, maximize a criterion, and differentiate the solution."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import starmap
 from typing import Any
@@ -15,6 +15,7 @@ from subcca._base.kernels import Array
 from subcca._data.prepare import Data
 from subcca._inference.linearization import IsInsignificant, Linearization, Perturb, Perturbation
 from subcca._inference.ranks import shared_rank
+from subcca._input.connection import connected_pairs, read_connection
 from subcca._input.layout import Layout, for_each_view
 from subcca._methods.protocol import (
     NOTHING_SHARED,
@@ -46,41 +47,48 @@ from subcca._spectral.search import Stopping
 from subcca._spectral.whitening import BlockMatrix, Whitening, unshrunk_blocks
 
 
-@saved_as("gcca_method", "n_components significance criterion view_weights tol max_iter")
+@saved_as("gcca_method", "n_components significance criterion view_weights tol max_iter connection")
 @dataclass(frozen=True)
 class GCCAMethod(Method):
     criterion: str
     view_weights: Any
     tol: float
     max_iter: int
+    connection: Any = None
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        is_all = isinstance(self.n_components, str) and self.n_components == "all"
+        Method.__post_init__(replace(self, n_components=1) if is_all else self)
         checks.choice("criterion", self.criterion, CRITERIA)
         checks.count("max_iter", self.max_iter)
         checks.number("tol", self.tol, 0, 1)
 
     def solve(self, whitening: Whitening, data: Data) -> Solution:
         """Find orthonormal ``W_i`` that maximize the criterion of the ``W_i' R_ij W_j``."""
-        pairs = pair_weights(self._view_weights(data.moments.layout), self.criterion)
-        k, rank = self._select(whitening, data)
+        design = read_connection(self.connection, data.moments.layout)
+        pairs = pair_weights(self._view_weights(data.moments.layout), design, self.criterion)
+        k, rank = self._select(whitening, data, connected := connected_pairs(design))
         stopping = Stopping(float(self.tol), int(self.max_iter))
         W, n_iter, converged = solve(whitening.blocks.weighted(pairs), k, self.criterion, stopping)
         messages: list[Warning] = [UserWarning(NOTHING_SHARED)] if rank == 0 else []
         if not converged:
             message = f"The ascent had not converged after {self.max_iter} sweeps. Raise max_iter."
             messages.append(ConvergenceWarning(message))
-        components = Components.from_directions(whitening, W)
+        components = replace(Components.from_directions(whitening, W), connected=connected)
         return GCCASolution(
             components, rank, self.criterion, pairs, n_iter, converged, warnings=tuple(messages)
         )
 
-    def _select(self, whitening: Whitening, data: Data) -> tuple[int, int | None]:
+    def _select(
+        self, whitening: Whitening, data: Data, connected: Array | None
+    ) -> tuple[int, int | None]:
         """The number of components, and the rank if that decided it."""
         moments = data.moments
         if checks.is_auto(self.n_components):
-            rank = shared_rank(whitening, data.resampler, self.significance)
+            rank = shared_rank(whitening, data.resampler, self.significance, connected)
             return min(max(rank, 1), *moments.ranks), rank
+        if isinstance(self.n_components, str):
+            return min(*moments.ranks, moments.n - 1), None
         k = int(self.n_components)
         if self.criterion != "maxvar":
             check_components(k, moments, ', or use criterion="maxvar"')

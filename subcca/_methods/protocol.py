@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import combinations
 from typing import Any
 
 from subcca._base import checks
 from subcca._base.kernels import Array
 from subcca._data.prepare import Data
 from subcca._inference.linearization import Linearization
+from subcca._input.connection import pairs_of
 from subcca._input.layout import Layout
 from subcca._input.source import Needs
 from subcca._moments.moments import Moments
@@ -40,6 +40,10 @@ class Solution:
         return None
 
     @property
+    def connected(self) -> Array | None:
+        return self.components.connected
+
+    @property
     def label(self) -> str:
         """What the summary's title adds to the estimator's name."""
         return ""
@@ -61,7 +65,7 @@ class Solution:
 
     def notes(self, layout: Layout, ranks: list[int]) -> Iterator[str]:
         """What the summary should say of the views."""
-        pairs = list(combinations(range(len(ranks)), 2))
+        pairs = pairs_of(len(ranks), self.connected)
         for a, R in enumerate(self.components.pair_correlations.T if len(pairs) > 1 else ()):
             weak, strong = min(pairs, key=R.__getitem__), max(pairs, key=R.__getitem__)
             if R[weak] < R[strong] / 4:

@@ -1,7 +1,7 @@
 """Sparse GCCA: one component after another, each on a few columns of every view."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from subcca._base.kernels import Array
 from subcca._base.linalg import reciprocal
 from subcca._data.prepare import Data
 from subcca._inference.ranks import shared_rank
+from subcca._input.connection import connected_pairs, read_connection
 from subcca._input.layout import Layout, for_each_view
 from subcca._input.source import Needs
 from subcca._methods.protocol import NOTHING_SHARED, Method, Solution, check_components
@@ -22,11 +23,14 @@ from subcca._spectral.criteria import solve
 from subcca._spectral.search import Stopping
 from subcca._spectral.whitening import Whitening
 
+_MOST_REPEATED = 0.25  # of a score's variance, by the same view's earlier scores
 
-@saved_as("sparse_method", "n_components significance n_features")
+
+@saved_as("sparse_method", "n_components significance n_features connection")
 @dataclass(frozen=True)
 class SparseMethod(Method):
     n_features: Any
+    connection: Any
 
     @property
     def needs(self) -> Needs:
@@ -37,26 +41,43 @@ class SparseMethod(Method):
         moments, level = data.moments, self.significance / 2
         sizes, k = self._sizes(moments), checks.count_or_auto("n_components", self.n_components)
         check_components(k or 1, moments)
-        selector, dense_rank = Selector.of(data), shared_rank(whitening, data.resampler, level)
-        weights, pvalues, rank = list[list[Array]](), list[float](), dense_rank
+        design = read_connection(self.connection, moments.layout)
+        selector, connected = Selector.of(data, design), connected_pairs(design)
+        dense_rank = shared_rank(whitening, data.resampler, level, connected)
+        is_dense = sizes == [np.count_nonzero(factor.scale) for factor in moments.factors]
+        dense = _dense_weights(whitening, dense_rank) if dense_rank else []
+        weights, pvalues, rank, dense_left = list[list[Array]](), list[float](), 0, dense_rank
+        warnings: list[Warning] = []
         for a in range(k or min(moments.ranks)):
-            if a == dense_rank > 0:  # what the sparse scores left of those is no further component
-                selector = selector.after(_dense_weights(whitening, a))
-            pvalues.append(selector.pvalue())
-            rank += a == rank and pvalues[-1] <= level
+            pvalues.append(1.0 if is_dense else selector.pvalue())
+            rank += a == rank and (dense_left > 0 or pvalues[-1] <= level)
             if not k and a >= max(rank, 1):
                 break
-            weights.append(selector.weights(sizes, has_dense_signal=a < dense_rank))
+            new = selector.weights(sizes, has_dense_signal=dense_left > 0)
+            if weights:
+                new = _clear_of(selector, new, weights, sizes, warnings)
+            weights.append(new)
             if not (k or rank):
                 break
-            selector = selector.after(weights[-1])
+            is_found = pvalues[-1] <= level
+            if not dense_left and is_found:  # other columns than the search's may not use it up
+                selector = selector.after(new, selector.searched)
+            elif dense_left and not (
+                is_found and selector.shared_variance(new, dense).max() < 0.25
+            ):
+                dense_left -= 1  # what the sparse scores leave of the dense ones is no component
+                selector = selector.after(new, *[dense] * (not dense_left))
+            else:
+                selector = selector.after(new)
         gains = (reciprocal(factor.scale)[:, None] for factor in moments.factors)
         components = Components.from_weights(
             moments, [np.column_stack(own) * gain for own, gain in zip(zip(*weights), gains)]
         )
-        warnings = (UserWarning(NOTHING_SHARED),) * (not (k or rank))
+        warnings += [UserWarning(NOTHING_SHARED)] * (not (k or rank))
         found = None if k else rank, np.array(pvalues[: components.k])
-        return SparseSolution(components, *found, warnings=warnings)
+        return SparseSolution(
+            replace(components, connected=connected), *found, warnings=tuple(warnings)
+        )
 
     def _sizes(self, moments: Moments) -> list[int]:
         """How many columns each view keeps, or 0 if that is to be chosen."""
@@ -73,6 +94,33 @@ class SparseMethod(Method):
             else:
                 sizes.append(int(value))
         return sizes
+
+
+def _clear_of(
+    selector: Selector,
+    new: list[Array],
+    earlier: list[list[Array]],
+    sizes: list[int],
+    warnings: list[Warning],
+) -> list[Array]:
+    """Take the earlier components out of a score that repeats them, if it may use their columns."""
+    others, new = [np.column_stack(own) for own in zip(*earlier)], list(new)
+    for i in np.flatnonzero(selector.shared_variance(new, others) > _MOST_REPEATED).tolist():
+        x, kept = selector.blocks[i], np.count_nonzero(new[i])
+        rest = new[i] - others[i] @ np.linalg.lstsq(x @ others[i], x @ new[i])[0]
+        if not sizes[i] or np.count_nonzero(rest) == kept:
+            new[i] = rest
+        else:
+            view = selector.data.moments.layout.view(i)
+            warnings.append(
+                UserWarning(
+                    f"In {view}, component {len(earlier) + 1} partly repeats the earlier ones, and "
+                    "so does its correlation. Ask for fewer components, or for n_features='auto'."
+                )
+            )
+    scores = np.array([*map(np.matmul, selector.blocks, new)])
+    signs = np.linalg.eigh(selector.design * (scores @ scores.T))[1][:, -1]
+    return [-w if sign * signs[0] < 0 else w for w, sign in zip(new, signs)]
 
 
 def _dense_weights(whitening: Whitening, k: int) -> list[Array]:
@@ -96,7 +144,11 @@ class SparseSolution(Solution):
         return np.maximum.accumulate(np.minimum(2 * np.minimum(dense, self.selection_pvalues), 1))
 
     def why_not_linearized(self, ranks: list[int]) -> str:
-        return "a choice of columns has no derivative to resample"
+        return (
+            "a choice of columns has no derivative to resample"
+            if self.is_significant
+            else "it cannot be told from noise"
+        )
 
     def notes(self, layout: Layout, ranks: list[int]) -> Iterator[str]:
         kept = (

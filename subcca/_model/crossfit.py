@@ -73,7 +73,9 @@ def cross_fit(
     scores, tested = scores[:, :, order], tested[order]
     share = float(np.mean([len(train) for train, _ in splits])) / rows.n
     terms = VarianceTerms.of(data, tested, scores[0])
-    aligned, own, uncentred = (HeldOutScores(x, weights[tested], terms, share) for x in scores)
+    aligned, own, uncentred = (
+        HeldOutScores(x, weights[tested], terms, share, result.components.connected) for x in scores
+    )
     return CrossFit(aligned, own, uncentred, np.array(rotations))
 
 

@@ -91,6 +91,8 @@ def _plan_with_shrinkage(evidence: Evidence, goal: Goal) -> Plan:
     result, k = evidence.result, evidence.result.components.k
     if not evidence.has_rows:
         return no_plan(k, goal, "this one needs its rows to cross-validate; pass them as X=")
+    if result.components.connected is not None:
+        return no_plan(k, goal, "under shrinkage, plans need every pair of views to be connected")
     if not k or evidence.n_significant < k:
         return no_plan(k, goal, f"its weakest component {NOT_SIGNIFICANT}")
     held_out = evidence.cross_fit.held_out

@@ -59,9 +59,7 @@ class Evidence:
             whitening = whiten(data.moments, result.shrinkage.tolist())
             resampler = replace(data.resampler)  # which starts from the seed again
             pairwise = result.solution.pairwise_ranks is not None
-            test = stepwise_test(
-                whitening, resampler, result.components.correlations, pairwise, draws
-            )
+            test = stepwise_test(whitening, resampler, result.components, pairwise, draws)
         return replace(test, pvalues=result.solution.pvalues(test.pvalues))
 
     @cached_property

@@ -51,7 +51,7 @@ def score(result: FitResult, source: Source, sample_weight: Any) -> float:
             require_one_order(
                 RowArguments(sample_weight, confounds)._asdict(), len(views), views.index
             )
-        return score_of(views, scores, sample_weight)
+        return score_of(views, scores, sample_weight, result.components.connected)
     work, m = partial(_table_of_scores, _for_workers(result)), len(result.means)
     table = source.map(work) if isinstance(source, DaskSource) else work(source)
     if not result.components.k:
@@ -61,7 +61,9 @@ def score(result: FitResult, source: Source, sample_weight: Any) -> float:
     require_rows_to_correlate(sums.n)
     moments = from_accumulator(sums)
     loadings = block_diag(*(factor.loadings() for factor in moments.factors))
-    return _signed_squares(of_each_component(loadings @ moments.whitened @ loadings.T, m))
+    return _signed_squares(
+        of_each_component(loadings @ moments.whitened @ loadings.T, m), result.components.connected
+    )
 
 
 def new_scores(result: FitResult, source: Source, sample_weight: Any) -> tuple[Views, list[Any]]:
@@ -93,13 +95,15 @@ def less_own_means(scores: Iterable[Any], labels: Array, weights: Array) -> list
     return scores
 
 
-def score_of(views: Views, scores: list[Any], sample_weight: Any = None) -> float:
+def score_of(
+    views: Views, scores: list[Any], sample_weight: Any = None, connected: Array | None = None
+) -> float:
     require_all(views, "score compares every view.")
     weights = None
     if sample_weight is not None:
         used = np.flatnonzero(~all_missing_rows(views))
         scores, weights = [x[used] for x in scores], read_weights(sample_weight, views, used)
-    return _signed_squares(correlations(scores, weights))
+    return _signed_squares(correlations(scores, weights), connected)
 
 
 def read_views(source: Source) -> Views:
@@ -243,5 +247,5 @@ def _for_workers(result: FitResult) -> FitResult:
     return replace(result, sums=None, whitened=None)
 
 
-def _signed_squares(pair_correlations: Array) -> float:
-    return float(mean_over_pairs(pair_correlations * np.abs(pair_correlations)).sum())
+def _signed_squares(pair_correlations: Array, connected: Array | None) -> float:
+    return float(mean_over_pairs(pair_correlations * np.abs(pair_correlations), connected).sum())

@@ -82,6 +82,10 @@ def on_new_rows(
     present = [i for i, values in enumerate(scores) if values is not None]
     if len(present) < 2:
         require_all(views, "A correlation needs two views.")
+    if (connected := result.components.connected) is not None and not (
+        connected := connected[np.ix_(present, present)]
+    ).any():
+        require_all(views, "No two of the others are connected.")
     table = np.array([scores[i][:, : result.components.k] for i in present])
     rows = _rows_of(table, source, views)
     for i in (i for i, x in zip(present, rows.views.blocks) if not np.ptp(x, axis=0).any()):
@@ -100,7 +104,7 @@ def on_new_rows(
     terms = VarianceTerms.of(data, np.arange(len(weights)), table)
     names = [views.layout.names[i] for i in present]
     notes = [f"Only the views {some(names)} were compared."] * (len(names) < len(scores))
-    return HeldOutScores(table, weights, terms), (*notes, *_notes(data))
+    return HeldOutScores(table, weights, terms, None, connected), (*notes, *_notes(data))
 
 
 def _rows_of(table: Array, source: Source, views: Views) -> Rows:

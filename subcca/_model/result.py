@@ -62,6 +62,9 @@ class FitResult:
     def components(self) -> Components:
         return self.solution.components
 
+    def noise_level(self) -> float:
+        return self.null_model.ceiling(self.components.k, self.components.connected)
+
     def open(self, X: Any, arguments: RowArguments, model: str) -> Source:
         """X as a source that is read as the fitted rows were."""
         encoding = self.confound_model and self.confound_model.encoding

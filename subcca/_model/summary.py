@@ -128,7 +128,7 @@ def summarize(
     cv: Any,
 ) -> Summary:
     """Gather a fit's evidence, from its rows if the source has them, and say what it supports."""
-    fitted, noise = result.components.correlations, result.null_model.ceiling(result.components.k)
+    fitted, noise = result.components.correlations, result.noise_level()
     held_out = intervals = pvalues = certificate = None
     clusters, n_splits = list[str](), 0
     if source.X is not None:
@@ -204,13 +204,14 @@ def _verdicts(
 def _notes(result: FitResult, noise: float) -> Iterator[str]:
     layout, k = result.schema.layout, result.components.k
     yield from result.notes
-    if k:
+    is_dense = not result.solution.support
+    if k and is_dense:
         yield (
             f"Unrelated Gaussian views of this size reach a fitted correlation of {noise:.2f} "
             "once in 20 times, and heavy-tailed ones more."
             + (" So the fitted ones say little; do not quote them alone." * (noise > 0.5))
         )
-    if result.shrinkage.any():
+    if result.shrinkage.any() and is_dense:
         hopeless = result.whitened is None and noise > 0.9  # PPCA alone leaves none either
         yield (
             "Shrinkage changes the weights, and lowers the fitted correlations. shrinkage=0 gives "

@@ -95,7 +95,7 @@ def plan_from_pilot(estimand: Estimand, k: int, data: Data, goal: Goal) -> Plan:
     if filtered:
         rank = pairwise_ranks(whitening, resampler, _SIGNIFICANCE, 0)[np.triu_indices(m, 1)].min()
     else:
-        rank = shared_rank(whitening, resampler, _SIGNIFICANCE)
+        rank = shared_rank(whitening, resampler, _SIGNIFICANCE, estimand.connected)
     if not estimand.is_significant or not 0 < k <= rank:
         return no_plan(k, goal, "its weakest component cannot be told from noise")
     if k > widths.min():
@@ -116,19 +116,21 @@ def plan_from_pilot(estimand: Estimand, k: int, data: Data, goal: Goal) -> Plan:
         shifted = np.tanh(np.arctanh(fitted.clip(0, 1 - 1e-12)) + steps[:, None, None]).clip(0)
         sources = debiased(np.where(np.eye(m), 1, shifted), np.maximum(widths - 1, 0) / rows)
         sources = np.where(np.eye(m), 1, sources.clip(0, 1 - 1e-9))
-        return sources[: k + int(mean_over_pairs(sources.T)[k] > 0)]
+        return sources[: k + int(mean_over_pairs(sources.T, estimand.connected)[k] > 0)]
 
     scenarios = [scenario(z * two_sided(_RANGE)) for z in (0, 1, -1)]
     # Further components, which the scenarios leave out, show in the pilot's linearized error.
     observed = _typical_tangent(linearization, resampler)
     excess = max(observed / typical_tangent(widths, scenarios[0], k, rows), 1)
-    needs = (goal.rows(widths, x, k, filtered, excess) * cost for x in scenarios)
+    needs = (
+        goal.rows(widths, x, k, filtered, excess, estimand.connected) * cost for x in scenarios
+    )
     n, low, high = (x if math.isinf(x) else math.ceil(x) for x in needs)
     if math.isinf(high):
         reason = "The weakest component may be noise in some view, or tied with the next one."
     elif goal.angle and (widths <= k).all():
         reason = "Every view has as many components as dimensions, and so no error. Try fewer."
-    means = mean_over_pairs(scenarios[0].T)[:k]
+    means = mean_over_pairs(scenarios[0].T, estimand.connected)[:k]
     return Plan(n, min(low, n), max(high, n), means, reason, effect and cost, goal)
 
 

@@ -56,7 +56,13 @@ class Goal:
         )
 
     def rows(
-        self, widths: Array, sources: Array, k: int, pairwise: bool = False, excess: float = 1.0
+        self,
+        widths: Array,
+        sources: Array,
+        k: int,
+        pairwise: bool = False,
+        excess: float = 1.0,
+        connected: Array | None = None,
     ) -> float:
         """Return the least n for the first ``k`` of (r, m, m) correlations of true scores.
 
@@ -67,7 +73,9 @@ class Goal:
             needs.append(excess * rows_for_angle(widths, sources, k, self.angle, self.level))
         if self.power is not None:
             needs.append(
-                rows_for_power(widths, sources[:k], pairwise, self.power, self.significance)
+                rows_for_power(
+                    widths, sources[:k], pairwise, self.power, self.significance, connected
+                )
             )
         return max(needs)
 

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import optimize, special
 
 from subcca._base.kernels import Array, kernel
+from subcca._input.connection import neighbours
 from subcca._planning.search import fewest_rows
 
 _DRAWS = 4000
@@ -23,10 +24,15 @@ class _Test(NamedTuple):
 
 
 def rows_for_power(
-    widths: Array, sources: Array, pairwise: bool, power: float, significance: float
+    widths: Array,
+    sources: Array,
+    pairwise: bool,
+    power: float,
+    significance: float,
+    connected: Array | None,
 ) -> float:
     """Return the least n to detect all (k, m, m) sources: in any view, or else in every pair."""
-    curve = power_curve(widths, sources, pairwise, significance)
+    curve = power_curve(widths, sources, pairwise, significance, connected)
     if math.isinf(curve.guess):
         return math.inf
     return fewest_rows(lambda n: curve.at(n) >= power, curve.least, curve.guess)
@@ -38,7 +44,13 @@ class PowerCurve(NamedTuple):
     guess: float  # at which the power is near a half
 
 
-def power_curve(widths: Array, sources: Array, pairwise: bool, significance: float) -> PowerCurve:
+def power_curve(
+    widths: Array,
+    sources: Array,
+    pairwise: bool,
+    significance: float,
+    connected: Array | None = None,
+) -> PowerCurve:
     m, earlier = len(widths), len(sources) - 1
     pairwise, widths = pairwise or m == 2, widths - earlier
     if pairwise:
@@ -46,8 +58,13 @@ def power_curve(widths: Array, sources: Array, pairwise: bool, significance: flo
         tests = [_Test(widths[i], widths[j], sources[:, i, j].min() ** 2) for i, j in pairs]
         dependence = sources[-1, 0, 1:].mean() / 2 * (m > 2)  # through the view that pairs share
     else:
-        squares = 1 - 1 / np.diagonal(np.linalg.inv(sources), 0, 1, 2)
-        tests = [_Test(p, widths.sum() - p, x) for p, x in zip(widths, squares.min(axis=0))]
+        sets = [[i, *neighbours(i, m, connected)] for i in range(m)]
+        squares = np.transpose(
+            [1 - 1 / np.linalg.inv(sources[:, x][:, :, x])[:, 0, 0] for x in sets]
+        )
+        tests = [
+            _Test(widths[x[0]], widths[x[1:]].sum(), s) for x, s in zip(sets, squares.min(axis=0))
+        ]
         # The tests of the two strongest views have one pair in common.
         (a, b), links = np.argsort(squares[-1])[-2:], sources[-1] ** 2 - np.eye(m)
         dependence = min(links[a, b] / np.sqrt(links[a].sum() * links[b].sum() + 1e-300), 0.95)

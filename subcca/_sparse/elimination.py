@@ -8,12 +8,14 @@ from subcca._base.kernels import Array
 from subcca._input.views import Views
 from subcca._moments.moments import measure
 from subcca._spectral.components import unit_scores
-from subcca._spectral.criteria import solve
+from subcca._spectral.criteria import pair_weights, solve
 from subcca._spectral.search import Stopping
 from subcca._spectral.whitening import BlockMatrix, automatic_shrinkage, whiten
 
 
-def fit_on(blocks: Sequence[Array], supports: Sequence[Array], earlier: Array) -> list[Array]:
+def fit_on(
+    blocks: Sequence[Array], supports: Sequence[Array], earlier: Array, design: Array
+) -> list[Array]:
     """MAXVAR's first weights on these columns of centred rows, with automatic shrinkage.
 
     Covariance along the ``earlier`` orthonormal scores does not count, but variance along them
@@ -36,18 +38,24 @@ def fit_on(blocks: Sequence[Array], supports: Sequence[Array], earlier: Array) -
         for span in R.spans:
             overlap[span, span] = 0
         R = BlockMatrix(R.matrix - overlap, R.sizes)
-    for i, W in enumerate(solve(R, 1, "maxvar", Stopping()).directions):
+    for i, W in enumerate(
+        solve(R.weighted(pair_weights(None, design, "maxvar")), 1, "maxvar", Stopping()).directions
+    ):
         weights[i][supports[i]] = factors[i].weights(unit_scores(whitening, i, W))[:, 0]
     return weights
 
 
 def halving(
-    blocks: Sequence[Array], supports: list[Array], earlier: Array, least: Sequence[int]
+    blocks: Sequence[Array],
+    supports: list[Array],
+    earlier: Array,
+    design: Array,
+    least: Sequence[int],
 ) -> Iterator[tuple[list[Array], list[Array]]]:
     """Yield supports and their weights, as the widest views lose half their columns in turn."""
     cap = 2 ** int(np.log2(max(map(len, supports)) - 0.5))
     while True:
-        yield supports, (weights := fit_on(blocks, supports, earlier))
+        yield supports, (weights := fit_on(blocks, supports, earlier, design))
         if all(len(support) <= size for support, size in zip(supports, least)):
             return
         supports = [

@@ -5,7 +5,6 @@ It needs no extra variance along the signal, which any start from a dense fit do
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 
@@ -46,7 +45,8 @@ class Candidates:
 class Search:
     """Over centred rows, for a component besides the ``earlier`` orthonormal scores."""
 
-    def __init__(self, blocks: Sequence[Array], earlier: Array, n: float) -> None:
+    def __init__(self, blocks: Sequence[Array], earlier: Array, n: float, design: Array) -> None:
+        self.design = design.astype(np.float32)
         blocks = [x * reciprocal(np.linalg.norm(x, axis=0)) for x in blocks]
         self.widths, self.n = [x.shape[1] for x in blocks], max(n - earlier.shape[1], 4)
         if len(earlier) > 2 * sum(self.widths):  # any root of the covariance serves as well
@@ -92,7 +92,7 @@ class Search:
     def _regress(self, found: Candidates, view: int, share: float) -> None:
         lines, own = self.lines[view], found.scores[view]
         targets = self._deflated(
-            np.sum([x for i, x in enumerate(found.scores) if i != view], axis=0)
+            np.sum([c * x for c, x in zip(self.design[view], found.scores) if c], axis=0)
         )
         targets *= reciprocal(np.linalg.norm(targets, axis=1).astype(float))[:, None]
         cost = share * 2 * np.log(max(len(lines), 3)) / self.n
@@ -111,7 +111,7 @@ class Search:
     def _log_pvalues(self, found: Candidates) -> Array:
         scores = np.array(found.scores, float)
         sizes = np.array([(support >= 0).sum(axis=1) for support in found.supports])
-        return log_pvalues(scores, self._deflated(scores), sizes, self.widths, self.n)
+        return log_pvalues(scores, self._deflated(scores), sizes, self.widths, self.n, self.design)
 
     def _deflated(self, lines: Array) -> Array:
         return np.asarray(lines - lines @ self.earlier @ self.earlier.T)
@@ -129,7 +129,7 @@ class Search:
                 _add_evidence(tile, np.sqrt(self.n), *odds, sums[i][top:], sums[j][left:])
             return sums
 
-        pairs = combinations(range(len(lines)), 2)
+        pairs = np.argwhere(np.triu(self.design)).tolist()
         tasks = [(i, j, top) for i, j in pairs for top in range(0, self.widths[i], _TILE)]
         operations = lines[0].shape[1] * sum(self.widths) ** 2 / 4
         return [np.sum(parts, axis=0) for parts in zip(*in_threads(work, tasks, operations))]

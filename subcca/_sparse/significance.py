@@ -9,21 +9,28 @@ from subcca._base.kernels import Array
 
 
 def log_pvalues(
-    scores: Array, deflated: Array, sizes: Array, widths: Sequence[int], n: Array | float
+    scores: Array,
+    deflated: Array,
+    sizes: Array,
+    widths: Sequence[int],
+    n: Array | float,
+    design: Array,
+    least_log_tail: float = -np.inf,
 ) -> Array:
     """For scores of shape (views, solutions, rows), on ``sizes`` columns. It may be above 0.
 
-    Each view is tested against the sum of the others. ``deflated`` are the scores less their parts
-    along earlier components.
+    Each view is tested against the sum of its neighbours. ``deflated`` are the scores less their
+    parts along earlier components.
     """
-    lengths = np.linalg.norm([scores, scores.sum(axis=0) - scores], axis=-1).prod(axis=0)
-    r = (np.vecdot(deflated, deflated.sum(axis=0) - deflated) / (lengths + 1e-300)).clip(
+    lengths = np.linalg.norm([scores, np.tensordot(design, scores, 1)], axis=-1).prod(axis=0)
+    r = (np.vecdot(deflated, np.tensordot(design, deflated, 1)) / (lengths + 1e-300)).clip(
         0, 1 - 1e-9
     )
-    a, b = sizes.clip(1), (sizes.sum(axis=0) - sizes).clip(1)
+    a, b = sizes.clip(1), ((design > 0) @ sizes).clip(1)
     p = np.array(widths)[:, None]
     choices = -special.betaln(sizes + 1, p - sizes + 1) - np.log(p + 1) + np.log(a * (a + 1))
-    return np.asarray(choices.sum(axis=0) + np.log(len(p)) + _log_tail(r**2, a, b, n).min(axis=0))
+    tail = np.maximum(_log_tail(r**2, a, b, n).min(axis=0), least_log_tail)
+    return np.asarray(choices.sum(axis=0) + np.log(len(p)) + tail)
 
 
 def _log_tail(square: Array, a: Array, b: Array, n: Array | float) -> Array:

@@ -79,7 +79,7 @@ class Structure:
         return np.diff(totals).clip(0) / np.count_nonzero(self.scales[view])
 
 
-@saved_as("components", "weights loadings pair_correlations structure")
+@saved_as("components", "weights loadings pair_correlations structure connected")
 @dataclass(frozen=True)
 class Components:
     """Components whose scores have unit variance, with the correlations of those in all views."""
@@ -88,6 +88,7 @@ class Components:
     loadings: list[Array]
     pair_correlations: Array
     structure: Structure
+    connected: Array | None = None  # the pairs of views that count, unless all do
 
     @classmethod
     def from_directions(cls, whitening: Whitening, W: Sequence[Array]) -> "Components":
@@ -111,8 +112,8 @@ class Components:
 
     @property
     def correlations(self) -> Array:
-        """Each component's mean correlation over the pairs of views."""
-        return mean_over_pairs(self.pair_correlations)
+        """Each component's mean correlation over the pairs of views that count."""
+        return mean_over_pairs(self.pair_correlations, self.connected)
 
     @classmethod
     def _of(cls, moments: Moments, directions: list[Array]) -> "Components":
@@ -141,8 +142,10 @@ def score_covariances(R: BlockMatrix, directions: Sequence[Array]) -> Array:
     return _pair_correlations(R.matrix, R.edges, stacked)
 
 
-def mean_over_pairs(values: Array) -> Array:
-    """The mean of an (m, m, k) array off its diagonal."""
+def mean_over_pairs(values: Array, connected: Array | None = None) -> Array:
+    """The mean of an (m, m, k) array off its diagonal, or over the ``connected`` pairs."""
+    if connected is not None:
+        return np.asarray(values[connected].mean(axis=0))
     m = len(values)
     return (values.sum(axis=(0, 1)) - values.trace()) / (m * (m - 1))
 

@@ -11,9 +11,9 @@ from subcca._base.kernels import Array
 from subcca._base.linalg import top_eigen, top_singular
 from subcca._spectral.ascent import NUCLEAR, SSQCOR, SUMCOR, cross_blocks
 from subcca._spectral.search import Search, Stopping
-from subcca._spectral.whitening import BlockMatrix
+from subcca._spectral.whitening import UNCONNECTED, BlockMatrix
 
-ASCENT_CODES = {"nuclear": NUCLEAR, "sumcor": SUMCOR, "ssqcor": SSQCOR}
+ASCENT_CODES = {"nuclear": NUCLEAR, "sumcor": SUMCOR, "ssqcor": SSQCOR, "sabscor": NUCLEAR}
 CRITERIA = (*ASCENT_CODES, "maxvar")
 _LEAST_WEIGHT = 1e-5
 Pairwise = dict[tuple[int, int], Array]
@@ -33,15 +33,18 @@ class LocalOptimum(NamedTuple):
     complete: Callable[[], list[Array]]  # the solution that it would have led to
 
 
-def pair_weights(view_weights: Array | None, criterion: str) -> Array | None:
-    """Return the factor for each ``R_ij`` that weights a pair by the product of its weights."""
-    if view_weights is None or len(view_weights) == 2 or not np.ptp(view_weights):
-        return None
-    second = np.sort(view_weights)[-2]
-    scales = (view_weights / second) ** (0.5 if criterion in ("ssqcor", "maxvar") else 1)
-    scales = np.maximum(scales, _LEAST_WEIGHT)  # a view of weight 0 still follows the others
-    products = np.outer(scales, scales) / scales.max()
-    np.fill_diagonal(products, 1)
+def pair_weights(view_weights: Array | None, design: Array | None, criterion: str) -> Array | None:
+    """Return the factor for each ``R_ij``: for a pair's weight, times the product of its views'."""
+    power, products = 0.5 if criterion in ("ssqcor", "maxvar") else 1, None
+    if view_weights is not None and len(view_weights) > 2 and np.ptp(view_weights):
+        scales = (view_weights / np.sort(view_weights)[-2]) ** power
+        scales = np.maximum(scales, _LEAST_WEIGHT)  # a view of weight 0 still follows the others
+        products = np.outer(scales, scales) / scales.max()
+    if design is not None and (design + np.eye(len(design)) < 1).any():
+        products = design**power * (1 if products is None else products)
+        products = np.where(design > 0, products.clip(2 * UNCONNECTED), UNCONNECTED)
+    if products is not None:
+        np.fill_diagonal(products, 1)
     return products
 
 
@@ -103,7 +106,7 @@ def _nuclear(blocks: BlockMatrix, k: int, stopping: Stopping) -> CriterionResult
 def _by_deflation(
     blocks: BlockMatrix, k: int, criterion: int, stopping: Stopping, start: Array | None = None
 ) -> CriterionResult:
-    """Maximize the sum of the correlations, or of their squares, one component at a time.
+    """Maximize the sum of the correlations, their squares or their sizes, a component at a time.
 
     Each component is orthogonal to its view's earlier ones (Kettenring 1971).
     """
@@ -114,7 +117,7 @@ def _by_deflation(
         optimum = search.best() if step or start is None else search.ascend(start)
         n_iter, converged = max(n_iter, optimum.n_iter), converged and optimum.converged
         component = blocks.split(optimum.bases)
-        if criterion == SSQCOR:  # it leaves each view's sign open
+        if criterion != SUMCOR:  # the others leave each view's sign open
             ceiling = np.abs(cross_blocks(blocks.matrix, blocks.edges, optimum.bases)).sum()
             component = _align(blocks, optimum.bases, ceiling, stopping)
         columns.append([basis @ direction for basis, direction in zip(remaining, component)])
@@ -138,7 +141,7 @@ def _deflate(
     keep[blocks.edges[:-1]] = False
     bases = [(basis - basis @ v @ v.T)[:, 1:] for basis, v in zip(bases, normals)]
     matrix = matrix.compress(keep, 0).compress(keep, 1)
-    return BlockMatrix(matrix, [size - 1 for size in blocks.sizes]), bases
+    return BlockMatrix(matrix, [size - 1 for size in blocks.sizes], blocks.connected), bases
 
 
 def _align(blocks: BlockMatrix, bases: Array, ceiling: float, stopping: Stopping) -> list[Array]:

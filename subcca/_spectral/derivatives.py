@@ -192,8 +192,8 @@ class _Stationarity:
 
     def _Q(self, pair: tuple[int, int]) -> Array:
         left, _, right = self.svds[pair]
-        Q = {"nuclear": left @ right, "sumcor": np.eye(len(left)), "ssqcor": self.crosses[pair]}
-        return Q[self.criterion]
+        Q = {"sumcor": np.eye(len(left)), "ssqcor": self.crosses[pair]}
+        return Q.get(self.criterion, left @ right)
 
     def _dQ(self, dW: Sequence[Array], DW: list[Array] | None) -> Pairs:
         if self.criterion == "ssqcor":
@@ -278,7 +278,11 @@ def criterion_values(
     correlations: Array, derivatives: Array, criterion: str
 ) -> tuple[Array, Array]:
     """Return each component's value of the criterion, (k,), and its derivatives, (k, G)."""
-    slopes = np.sign(correlations) if criterion == "nuclear" else np.ones(correlations.shape)
+    slopes = (
+        np.sign(correlations)
+        if criterion in ("nuclear", "sabscor")
+        else np.ones(correlations.shape)
+    )
     if criterion == "ssqcor":
         slopes, derivatives = correlations, 2 * derivatives
     if criterion == "maxvar":

@@ -6,7 +6,8 @@ on the coordinates of a view.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import combinations, islice
+from functools import cached_property
+from itertools import combinations, compress, islice
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -98,11 +99,21 @@ class Search:
         """Return MAXVAR's first ``k + 1`` eigenvectors, and the last one's mean correlation."""
         matrix = self.blocks.matrix
         values, vectors = top_eigen(matrix, min(self.k + 1, len(matrix)), tolerance=2e-2)
-        return vectors, (values[-1] - 1) / (len(self.blocks.sizes) - 1)
+        return vectors, (values[-1] - 1) * len(self.blocks.sizes) / (2 * self._linked.sum())
 
     def _crosses(self, bases: Array) -> Array:
-        """``W_i' R_ij W_j`` for each pair i < j."""
-        return cross_blocks(self.blocks.matrix, self.blocks.edges, bases)
+        """``W_i' R_ij W_j`` for each connected pair i < j."""
+        return cross_blocks(self.blocks.matrix, self.blocks.edges, bases)[self._linked]
+
+    @cached_property
+    def _linked(self) -> Array:
+        """Mark the pairs that count."""
+        m, connected = len(self.blocks.sizes), self.blocks.connected
+        return (
+            np.ones(m * (m - 1) // 2, bool)
+            if connected is None
+            else connected[np.triu_indices(m, 1)]
+        )
 
     def _multistart(self, first: Optimum) -> list[Optimum]:
         """Return the distinct optima from many starts, highest first."""
@@ -129,7 +140,7 @@ class Search:
     def _reflections(self, optimum: Optimum) -> Iterator[tuple[Array, Array]]:
         """Starts that reverse the weakest direction of one ``Q_ij``, weakest first."""
         left, correlations, right = np.linalg.svd(self._crosses(optimum.bases))
-        pairs = list(combinations(range(len(self.blocks.sizes)), 2))
+        pairs = list(compress(combinations(range(len(self.blocks.sizes)), 2), self._linked))
         for pair in np.argsort(correlations[:, -1])[:20]:
             (i, j), Q_offset = pairs[pair], self._no_offset.copy()
             Q_offset[i, j] = -2 * np.outer(left[pair, :, -1], right[pair, -1])

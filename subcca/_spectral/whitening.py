@@ -15,12 +15,18 @@ from subcca._moments.decompose import transform_blocks
 from subcca._moments.moments import Moments
 
 LEAST_NOISE = 0.1
+# The weight of a pair that a design leaves out. It is not 0, so that its block has a polar factor.
+UNCONNECTED = 1e-13
 
 
 class BlockMatrix:
-    """A symmetric matrix with the blocks ``R_ij``, and identities on its diagonal."""
+    """A symmetric matrix with the blocks ``R_ij``, and identities on its diagonal.
 
-    def __init__(self, matrix: Array, sizes: list[int]) -> None:
+    If a design leaves out some pairs, ``connected`` marks the others.
+    """
+
+    def __init__(self, matrix: Array, sizes: list[int], connected: Array | None = None) -> None:
+        self.connected = connected
         self.matrix, self.sizes, self.spans = matrix, sizes, spans(sizes)
         self.edges = np.array([0, *accumulate(sizes)])
 
@@ -29,14 +35,17 @@ class BlockMatrix:
 
     def within(self, bases: Sequence[Array]) -> "BlockMatrix":
         """The blocks ``bases[i].T @ R_ij @ bases[j]``."""
-        return BlockMatrix(transform_blocks(self.matrix, bases), [b.shape[1] for b in bases])
+        return BlockMatrix(
+            transform_blocks(self.matrix, bases), [b.shape[1] for b in bases], self.connected
+        )
 
     def weighted(self, pair_weights: Array | None) -> "BlockMatrix":
         """Each ``R_ij`` times an entry of an m by m matrix, whose diagonal is 1."""
         if pair_weights is None:
             return self
         scales = pair_weights.repeat(self.sizes, axis=0).repeat(self.sizes, axis=1)
-        return BlockMatrix(self.matrix * scales, self.sizes)
+        connected = pair_weights > UNCONNECTED
+        return BlockMatrix(self.matrix * scales, self.sizes, None if connected.all() else connected)
 
     def positions(self, views: Sequence[int]) -> Array:
         """The rows of the matrix that belong to these views."""
@@ -50,7 +59,8 @@ class BlockMatrix:
         matrix, places = np.empty((sum(sizes), sum(sizes))), list(zip(views, spans(sizes)))
         for (i, rows), (j, columns) in product(places, places):
             matrix[rows, columns] = self[i, j]
-        return BlockMatrix(matrix, sizes)
+        connected = None if self.connected is None else self.connected[np.ix_(views, views)]
+        return BlockMatrix(matrix, sizes, connected)
 
     def strongest_first(self) -> list[int]:
         """The views in order of their squared correlations with the others."""

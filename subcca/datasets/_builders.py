@@ -189,6 +189,8 @@ def sparse_views(
     """
     rng, values = generator(random_state), np.sort(spectrum(correlations, "()"))[::-1]
     sizes, decay = integers("widths", widths).ravel(), number("toeplitz", toeplitz, -1, 1, "()")
+    if len(sizes) < 2 or not len(values):
+        raise ValueError("Give the widths of two or more views, and at least one correlation.")
     count = integer("n_active", n_active, 1, sizes.min() // len(values)) * len(values)
     require_memory(6 * sizes @ sizes, "These views' covariances", "Use fewer columns.")
     loadings, mixings = [], []

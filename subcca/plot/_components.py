@@ -10,6 +10,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodF
 from subcca._base import checks
 from subcca._inference.intervals import Intervals
 from subcca._input.confounds import Confounds
+from subcca._input.connection import pairs_of
 from subcca._input.rows import RowArguments
 from subcca._input.views import Views
 from subcca._model.outliers import mean_squares
@@ -25,16 +26,18 @@ def correlations(
 ) -> Artists:
     """Each fitted correlation above what noise reaches, with any ``confidence_intervals``."""
     result = canvas.result(model)
-    values, m = model.canonical_correlations_, len(model.means_)
+    values, m = result.components.correlations, len(result.means)
     checks.component(1, len(values))
     canvas.check_intervals(result, intervals)
     ax, places = canvas.axes(ax, (6.4, 3.6)), np.arange(1, len(values) + 1)
-    pairs = model.pair_correlations_[np.triu_indices(m, 1)]
+    pairs = result.components.pair_correlations[
+        *np.transpose(pairs_of(m, result.components.connected))
+    ]
     limits = np.zeros((len(values), 2)) if intervals is None else intervals.correlations
     held_out = intervals is not None and intervals.target == "fitted"
     known = np.diff(limits)[:, 0] < (1 if m == 2 and not held_out else 2)  # not the whole range
     lowest = min(pairs.min(), limits[known].min(initial=0))
-    noise = ax.axhspan(lowest - 1, result.null_model.ceiling(len(values)), color="0.88", zorder=0)
+    noise = ax.axhspan(lowest - 1, result.noise_level(), color="0.88", zorder=0)
     artists = {"fitted": ax.plot(places, values, "o", zorder=3)[0], "noise": noise}
     labels = ["on the fitted rows", "noise, 19 times in 20"]
     if m > 2:

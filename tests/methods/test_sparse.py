@@ -87,6 +87,41 @@ def test_what_a_few_columns_leave_of_a_dense_source_is_no_component(rng):
     assert SparseGCCA(n_features=3).fit(views).rank_ == 1
 
 
+def test_a_sparse_component_does_not_use_up_a_dense_one(rng):
+    views, (a, b) = planted(rng, 150, (300, 300))[0], rng.normal(size=(2, 150))
+    for x in views:
+        x[:, 0] = a + 0.2 * x[:, 0]
+        x[:, 100:160] += 0.5 * b[:, None]
+    scores = SparseGCCA().fit_transform(views)[0]
+    assert scores.shape[1] == 2
+    assert (np.abs(np.corrcoef(scores.T, [a, b])[:2, 2:]).max(axis=0) > 0.85).all()
+
+
+@pytest.mark.simulation
+@pytest.mark.filterwarnings("ignore:.*is the same as", "ignore:.*constant")
+def test_rare_values_that_match_by_chance_are_no_component(rng):
+    tables = ([(rng.random((100, p)) < 0.03) * 1.0 for p in (60, 40)] for _ in range(50))
+    assert_rate_at_least([SparseGCCA().fit(views).rank_ == 0 for views in tables], 0.97)
+
+
+@pytest.mark.parametrize(("n_features", "rank"), [(None, 0), (149, 1)])
+def test_a_signal_that_the_kept_columns_miss_counts_once_at_most(n_features, rank):
+    views = datasets.sparse_views((150, 150), [0.95], 3, random_state=2).sample(100, 102).views
+    assert SparseGCCA(n_features=n_features).fit(views).rank_ == rank
+
+
+def test_later_components_do_not_repeat_earlier_ones(rng):
+    source = rng.normal(size=(200, 1))
+    views = [source + 0.3 * rng.normal(size=(200, 3)) for _ in range(2)]
+    model = SparseGCCA(3).fit(views)
+    assert np.abs(model.canonical_correlations_[1:]).max() < 0.5
+    assert model.confidence_intervals(views).correlations[0, 0] > 0.9
+    with pytest.warns(UserWarning, match="partly repeats"):
+        model = SparseGCCA(3, n_features=1).fit(views)
+    assert (model.canonical_correlations_ > 0).all()
+    assert model.support_[0].any(axis=1).all()
+
+
 @pytest.mark.parametrize("n_features", [7, (3, None), {"lipid": "auto", "gene": 100}])
 def test_a_number_of_columns_is_kept_exactly(omics, n_features):
     model = SparseGCCA(2, n_features=n_features).fit(omics)
@@ -126,7 +161,7 @@ def test_a_saved_model_scores_a_panel_of_its_columns(omics, rng, tmp_path, missi
     age = rng.normal(size=80)
     SparseGCCA(n_features=14, missing=missing).fit(omics, confounds=age).save(tmp_path / "model")
     model = pickle.loads(pickle.dumps(load(tmp_path / "model")))
-    weights = model.top_features(300).query("weight != 0")
+    weights = model.top_features(300)
     kept = {
         name if name in omics["gene"] or "lipid" in name else "sex" for name in weights["feature"]
     }
@@ -136,6 +171,8 @@ def test_a_saved_model_scores_a_panel_of_its_columns(omics, rng, tmp_path, missi
     table = model.transform(pd.concat(panel.values(), axis=1), confounds=age)
     assert_same_scores([table], [np.hstack([*expected.values()])])
     assert model.score(panel, confounds=age) == pytest.approx(model.score(omics, confounds=age))
+    with pytest.raises(ValueError, match="no names to tell which"):
+        model.transform([None, panel["lipid"].to_numpy()], confounds=age)
     lacking = panel["lipid"].columns[0]
     with pytest.raises(ValueError, match=f"has no column '{lacking}'"):
         model.transform(panel | {"lipid": panel["lipid"].iloc[:, 1:]}, confounds=age)
