@@ -9,12 +9,13 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import subspace_angles
 from threadpoolctl import threadpool_limits
 
 from benchmarks.simulate import KINDS, planted, sparse_counts
 from benchmarks.timing import extra_memory, seconds, table
-from subcca import GCCA, IntersectionFilter, Moments
+from subcca import GCCA, IntersectionFilter, Moments, metrics
 
 K, BATCH = 3, 10_000
 SHAPES = [
@@ -202,6 +203,34 @@ def shapes():
             }
 
 
+def single_cells(rng, n, genes, proteins, density, k=20):
+    """Counts and proteins that share k sources, and a batch that shifts both."""
+    sources, batch = rng.standard_normal((n, k)), rng.integers(4, size=n)
+    drivers = np.hstack([sources, np.eye(4)[batch]]).astype(np.float32)
+    effects = 0.15 * rng.standard_normal((k + 4, genes), np.float32)
+    parts = (
+        rng.poisson(0.78 * density * np.exp(x @ effects)) for x in np.array_split(drivers, 100)
+    )
+    counts = sparse.vstack([sparse.csr_array(x, dtype=np.float32) for x in parts], "csr")
+    surface = drivers @ rng.standard_normal((k + 4, proteins)) + 3 * rng.normal(size=(n, proteins))
+    return [counts, surface], batch.astype(str), sources
+
+
+def cells():
+    views, batch, sources = single_cells(np.random.default_rng(0), 20_000, 20_000, 100, 0.05)
+    GCCA(1).fit([views[0][:200, :9], views[1][:200]], confounds=batch[:200])
+    for model in (GCCA(20), GCCA()):
+        start = time.perf_counter()
+        scores = model.fit(views, confounds=batch).transform(views, confounds=batch)[0]
+        yield {
+            "components": f"{model.n_components}: {model.n_components_}",
+            "density": views[0].nnz / np.prod(views[0].shape),
+            "fit and transform, s": time.perf_counter() - start,
+            "the process's peak, GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
+            "degrees to the sources": metrics.largest_angle(scores, sources),
+        }
+
+
 def gpu():
     """Beside the same machine's CPU, and beside cca-zoo on as many of the rows as it can hold."""
     import torch
@@ -231,7 +260,7 @@ def gpu():
             n = n * 3 // 4
 
 
-PARTS = (agreement, calibration, stream, batches, cluster, shapes, gpu)
+PARTS = (agreement, calibration, stream, batches, cluster, shapes, cells, gpu)
 
 if __name__ == "__main__":
     for part in PARTS:

@@ -6,7 +6,9 @@ from types import ModuleType
 from subcca import bounds, datasets, hermite, metrics
 from subcca._estimators.gcca import GCCA
 from subcca._estimators.intersection import IntersectionFilter
+from subcca._estimators.per_view import PerView
 from subcca._estimators.sparse import SparseGCCA
+from subcca._estimators.supervised import GCCAClassifier, GCCARegressor
 from subcca._inference.certificate import Certificate
 from subcca._inference.classical import ClassicalTest, classical_test
 from subcca._inference.features import FeatureTest
@@ -21,6 +23,7 @@ from subcca._model.summary import Summary
 from subcca._moments.moments import Moments
 from subcca._planning.pilot import Plan
 from subcca._planning.plan import sample_size
+from subcca._supervised.report import PredictionSummary
 
 __all__ = [
     "GCCA",
@@ -28,11 +31,15 @@ __all__ = [
     "ClassicalTest",
     "Evaluation",
     "FeatureTest",
+    "GCCAClassifier",
+    "GCCARegressor",
     "IntersectionFilter",
     "Intervals",
     "Moments",
+    "PerView",
     "PermutationTest",
     "Plan",
+    "PredictionSummary",
     "SparseGCCA",
     "Stability",
     "Summary",

@@ -7,14 +7,19 @@ from typing import Any
 from subcca._base import archive
 from subcca._estimators.gcca import GCCA
 from subcca._estimators.intersection import IntersectionFilter
-from subcca._estimators.linear import LinearEstimator
 from subcca._estimators.sparse import SparseGCCA
-from subcca._estimators.transformer import SavedEstimator, with_state
+from subcca._estimators.supervised import GCCAClassifier, GCCARegressor
+from subcca._estimators.transformer import MultiViewTransformer, SavedEstimator, with_state
 from subcca._legacy import upgrade
 from subcca._moments.accumulator import Accumulator
 from subcca._moments.moments import Moments, from_accumulator
 
-_LINEAR = {"GCCA": GCCA, "IntersectionFilter": IntersectionFilter, "SparseGCCA": SparseGCCA}
+_LINEAR: dict[str, Any] = {
+    "GCCA": GCCA,
+    "IntersectionFilter": IntersectionFilter,
+    "SparseGCCA": SparseGCCA,
+}
+_LINEAR |= {"GCCAClassifier": GCCAClassifier, "GCCARegressor": GCCARegressor}
 
 
 def load(path: str | os.PathLike, *, encoder: Any = None) -> Any:
@@ -28,7 +33,7 @@ def load(path: str | os.PathLike, *, encoder: Any = None) -> Any:
         from subcca.neural._estimator import restore  # only these models need torch
 
         return restore(content, encoder)
-    if not isinstance(content, LinearEstimator | Moments):
+    if not isinstance(content, MultiViewTransformer | Moments):
         raise ValueError(f"{path} holds no subcca model. Save it again with model.save.")
     if encoder is not None:
         raise ValueError(f"{path} holds no neural model, and takes no encoder. Leave it out.")

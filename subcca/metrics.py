@@ -1,6 +1,7 @@
 """Principal angles between two sets of scores, and the prediction losses that they measure.
 
-Every function takes an ``estimate`` and a ``truth``. They are scores, one column each, on the
+``cka``, ``svcca`` and ``pwcca`` compare two layers' activations on the same rows.
+Every other function takes an ``estimate`` and a ``truth``. They are scores, one column each, on the
 same rows; or, with a ``covariance``, weights on the columns that have that covariance. Only their
 spans matter. ML is Ma and Li's "Subspace Perspective on Canonical Correlation Analysis".
 """
@@ -9,17 +10,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg
 
-from subcca._base.checks import Values, within
+from subcca._base.checks import Values, number, within
 from subcca._base.kernels import Array
-from subcca._base.linalg import reciprocal
+from subcca._base.linalg import reciprocal, square_root
+from subcca._input.blocks import dense
+from subcca._input.missing import all_missing_rows, refuse_missing
+from subcca._input.views import Views
 from subcca._moments.moments import covariance_root
 
 __all__ = [
     "bayes_loss",
+    "cka",
     "largest_angle",
     "mean_angle",
     "non_oracle_loss",
     "principal_angles",
+    "pwcca",
+    "svcca",
     "worst_case_loss",
 ]
 
@@ -95,6 +102,75 @@ def non_oracle_loss(
     Returns ``explained * max(sin)`` (ML's first theorem), as in ``worst_case_loss``.
     """
     return within("explained", explained) * _sines(estimate, truth, covariance).max()
+
+
+def cka(X: ArrayLike, Y: ArrayLike, *, unbiased: bool = False) -> float:
+    """Linear centred kernel alignment, ``|Y'X|² / (|X'X| |Y'Y|)`` (Kornblith et al. 2019).
+
+    It is near 1 on noise when columns outnumber rows. ``unbiased=True`` uses the estimate of HSIC
+    by Song et al. (2012), which is near 0 there, and may be negative.
+    """
+    x, y = _activations(X, Y, 4 if unbiased else 2)
+    x, y = (square_root(a @ a.T).T if a.shape[1] > len(a) else a for a in (x, y))
+
+    def hsic(a: Array, b: Array) -> float:
+        total, n = np.sum((a.T @ b) ** 2), len(a)
+        if unbiased:
+            own, other = np.vecdot(a, a), np.vecdot(b, b)
+            total += (own.sum() * other.sum() / (n - 1) - n * own @ other) / (n - 2)
+        return float(total)
+
+    return hsic(x, y) / max(hsic(x, x) * hsic(y, y), 1e-300) ** 0.5
+
+
+def svcca(X: ArrayLike, Y: ArrayLike, variance: float = 0.99) -> float:
+    """The mean canonical correlation of the principal components that have this share of variance.
+
+    This is Raghu et al.'s (2017) SVCCA, with the threshold on variance of Kornblith et al. (2019).
+    """
+    share = number("variance", variance, 0, 1, "(]")
+    x, y = _activations(X, Y, 2)
+    return float(_canonical(x, y, share)[1].mean())
+
+
+def pwcca(X: ArrayLike, Y: ArrayLike) -> float:
+    """The canonical correlations' mean, weighted by ``sum_j |<h_i, x_j>|`` (Morcos et al. 2018).
+
+    ``h_i`` are X's canonical variates and ``x_j`` its centred columns, so it is not symmetric.
+    """
+    x, y = _activations(X, Y, 2)
+    variates, correlations = _canonical(x, y, 1.0)
+    return float(np.average(correlations, weights=np.abs(variates.T @ x).sum(axis=1)))
+
+
+def _activations(X: ArrayLike, Y: ArrayLike, fewest: int) -> list[Array]:
+    """Centred, and scaled as a whole."""
+    views = Views({"X": X, "Y": Y})
+    refuse_missing(views)
+    found = []
+    for name, block in zip("XY", views[~all_missing_rows(views)].blocks):
+        rows = dense(block).astype(np.float64)
+        if len(rows) < fewest or not (rows := rows - rows[0]).any():
+            raise ValueError(f"{name} is constant, or has under {fewest} rows. Pass more inputs.")
+        found.append((rows - rows.mean(axis=0)) / np.abs(rows).max())
+    return found
+
+
+def _canonical(x: Array, y: Array, share: float) -> tuple[Array, Array]:
+    """X's canonical variates and the correlations, within this share of each one's variance."""
+    bases = []
+    for left, sizes, _ in (np.linalg.svd(a, full_matrices=False) for a in (x, y)):
+        before = np.cumsum(sizes**2) - sizes**2
+        bases.append(
+            left[:, ((before < share * sizes @ sizes) | (share == 1)) & (sizes > 1e-10 * sizes[0])]
+        )
+    if (total := bases[0].shape[1] + bases[1].shape[1]) >= len(x):
+        raise ValueError(
+            f"With {total} dimensions in X and Y, and only {len(x)} rows, some correlations are 1 "
+            "whatever the data are. Pass more rows, or use cka(X, Y, unbiased=True)."
+        )
+    left, correlations, _ = np.linalg.svd(bases[0].T @ bases[1], full_matrices=False)
+    return bases[0] @ left, correlations.clip(0, 1)
 
 
 def _sines(estimate: ArrayLike, truth: ArrayLike, covariance: ArrayLike | None) -> Array:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from subcca._base.linalg import TALL_RATIO
 from subcca._base.threads import blas_for
 from subcca._data.outliers import may_have_extreme_rows
+from subcca._input.blocks import is_too_large_to_factor
 from subcca._input.rows import Rows
 from subcca._input.schema import check_split, merged_layout
 from subcca._input.source import Needs, Source
@@ -71,6 +72,7 @@ def _sums_are_quicker(rows: Rows) -> bool:
     """Weighting or adjusting tall rows takes a copy of them, and adjusting their sums does not."""
     n, width = rows.views.shape
     tall = n >= 3 * TALL_RATIO * width and n * width >= _QUICKER_CELLS
+    tall &= not any(map(is_too_large_to_factor, rows.views.blocks))
     return bool(rows.arguments) and tall and rows.can_be_summed and not _may_need_rows(rows.views)
 
 

@@ -46,8 +46,13 @@ def allow_for_order(data: Data, dependence: str, weights: list[Array] | None = N
     if (views := resampler.complete_rows()) is None:
         return data
     blocks, nuisance = views.blocks, resampler.nuisance
+    moments = data.moments.reduced or data.moments
     if weights is not None:
-        if groups is not None or data.moments.samples_per_dimension < TALL_RATIO:
+        if (
+            groups is not None
+            or data.moments.reduced
+            or data.moments.samples_per_dimension < TALL_RATIO
+        ):
             return data  # many columns show a drift together
         blocks = [sample_of(block) @ W for block, W in zip(blocks, weights) if W.size]
     if groups is not None:  # they allow for any order inside, but not for one between them
@@ -72,9 +77,9 @@ def allow_for_order(data: Data, dependence: str, weights: list[Array] | None = N
             if order is None or runs is None
             else np.split(order, np.bincount(runs).cumsum()[:-1])
         )
-        resampler.filtered = partial(_filtered, views, resampler.nuisance, segments, data.moments)
+        resampler.filtered = partial(_filtered, views, resampler.nuisance, segments, moments)
         if not data.diagnostics.missing_fraction:  # imputed rows do not have EM's moments
-            resampler.spectral = partial(_spectral, views, segments, data.moments)
+            resampler.spectral = partial(_spectral, views, segments, moments)
     return replace(
         data, resampler=resampler, diagnostics=replace(data.diagnostics, dependence="serial")
     )

@@ -21,9 +21,10 @@ from subcca._data.em import Likelihood
 from subcca._data.options import Options
 from subcca._data.outliers import extreme_rows, gross_rows, robust_outliers
 from subcca._data.ppca import impute_table
+from subcca._data.principal import on_columns, reduced
 from subcca._data.regression import Regression
 from subcca._data.resampling import EMResampler, Resampler, RowResampler, SumResampler
-from subcca._input.blocks import Block, dense
+from subcca._input.blocks import Block, dense, is_too_large_to_factor
 from subcca._input.missing import is_finite, missing_counts, without_empty_columns
 from subcca._input.rows import FEWEST_GROUPS, RowArguments, Rows, read_rows
 from subcca._input.source import MOST_FOLD_COLUMNS, Needs, Source
@@ -82,6 +83,9 @@ def prepare(collected: Collected, needs: Needs, options: Options, seed: Seed = 0
     if isinstance(collected, Accumulator) and collected.buffer and not collected.sums:
         collected = collected.buffered_rows()
     if isinstance(collected, Rows):
+        large = [i for i, x in enumerate(collected.views.blocks) if is_too_large_to_factor(x)]
+        if large and needs != "rows":
+            return _within_principal_components(collected, large, options, seed)
         data = _with_clusters(*_without_outliers(collected, options, seed), options.dependence)
         return replace(data, rows=data.resampler.complete_rows()) if needs == "rows" else data
     if isinstance(collected, Moments):
@@ -97,6 +101,18 @@ def prepare(collected: Collected, needs: Needs, options: Options, seed: Seed = 0
         )
     moments = from_accumulator(collected)
     return _from_sums(moments, moments.to_accumulator().without_folds(), options, seed)
+
+
+def _within_principal_components(
+    rows: Rows, large: list[int], options: Options, seed: Seed
+) -> Data:
+    rows = choose_encoding(rows)[0]
+    weights = _scaled(rows.weights, WeightTotals.of(rows.n, rows.weights))
+    smaller, principal = reduced(rows, large, weights)
+    data = prepare(smaller, "moments", options, seed)
+    moments = on_columns(data.moments, principal, rows.views.layout)
+    moments = replace(moments, value_counts=ValueCounts.of(rows.views.blocks))
+    return replace(data, resampler=replace(data.resampler, moments=moments), sums=None)
 
 
 def moments_of(source: Source) -> Moments:
@@ -272,7 +288,10 @@ def choose_encoding(rows: Rows) -> tuple[Rows, Accumulator | None]:
     if not rows.encoding or not rows.encoding.coded or rows.encoding_is_final:
         return rows, None
     encoding, accumulator = rows.encoding.with_codes({}), None
-    if rows.encoding.curved:
+    if any(map(is_too_large_to_factor, rows.views.blocks)):  # too large to test a line on
+        codes = {j: rows.encoding.levels[j] or [] for j in rows.encoding.curved}
+        encoding = rows.encoding.with_codes(codes)
+    elif rows.encoding.curved:
         views = rows.views.with_blocks([*map(_with_means, rows.views.blocks)])
         with suppress(FloatingPointError):  # measuring the views will name the huge column
             accumulator = replace(Accumulator.of(replace(rows, views=views)), dependence="none")

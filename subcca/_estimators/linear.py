@@ -22,6 +22,7 @@ from subcca._input.schema import Schema
 from subcca._input.source import Source, open_source
 from subcca._methods.protocol import Method
 from subcca._model import error_bars, project, reconstruct, tables
+from subcca._model.associate import associate
 from subcca._model.certify import certify
 from subcca._model.crossfit import N_SPLITS
 from subcca._model.disclosure import for_file
@@ -381,6 +382,24 @@ class LinearEstimator(MultiViewTransformer):
         result, source = self._open(X, sample_weight, confounds, groups)
         return tables.sharing(result, source, max_angle, random_state)
 
+    def associate(
+        self,
+        X: Any,
+        metadata: Any,
+        *,
+        confounds: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+    ) -> "pd.DataFrame":
+        """Relate each component's consensus score to each column of metadata, numbers or labels.
+
+        The columns are "component", "variable", "correlation" (for numbers), "R²", "p-value" and
+        "q-value", which is adjusted over the whole table. X is the fitted rows, or others.
+        """
+        result, source = self._open(X, sample_weight, confounds, groups)
+        with evidence_for(result, source, 0, None, 0) as evidence:
+            return associate(evidence, metadata)
+
     def outliers(
         self, X: Any, *, confounds: Any = None, sample_weight: Any = None, groups: Any = None
     ) -> Array:
@@ -393,6 +412,10 @@ class LinearEstimator(MultiViewTransformer):
     def loadings(self) -> "pd.DataFrame":
         """Each column's correlation with its own view's scores, indexed by view and feature."""
         return tables.loadings(self._result)
+
+    def weights(self) -> "pd.DataFrame":
+        """Under "raw", ``weights_``; under "standardized", those for columns of unit variance."""
+        return tables.weights(self._result)
 
     def cross_loadings(self, view: Hashable | None = None) -> "pd.DataFrame":
         """Each column's correlation with the sum of the other views' scores, or with one view's."""

@@ -38,6 +38,7 @@ class FeatureTest:
     notes: tuple[str, ...]
     _layout: Layout
     _fit: Array  # the pair correlations of the fit that this belongs to
+    _target: str = "what the other views share"
 
     def to_frame(self) -> "pd.DataFrame":
         """The p-values and q-values, indexed by view and feature."""
@@ -47,7 +48,7 @@ class FeatureTest:
         return pd.DataFrame(values, self._layout.feature_index())
 
     def __repr__(self) -> str:
-        what = "what the other views share"
+        what = self._target
         if self.component:
             what = f"the other views' component {self.component}"
         return table(

@@ -71,6 +71,8 @@ def why_unidentified(estimand: Estimand, data: Data) -> str:
         return LONG_MEMORY
     if data.moments.is_degenerate:
         return too_few_rows(data.moments.effective_n)
+    if data.moments.reduced:
+        return "a large sparse view was fitted within its leading principal components"
     return data.diagnostics.low_rank_because or estimand.why_not_linearized(data.moments.ranks)
 
 

@@ -5,14 +5,16 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from subcca._base.kernels import Array
 from subcca._base.text import some
-from subcca._input.blocks import Block
+from subcca._input.blocks import Block, dense
 from subcca._input.categories import keys
 from subcca._input.layout import Layout
-from subcca._input.table import unwrapped
+from subcca._input.table import Table, unwrapped
 
+TRANSPOSED = "If a table is transposed, pass table.T: each row must be a subject."
 _BY_JOIN = "or say how to join frames with Views(..., join='inner') or 'outer'"
 _BY_POSITION = "or pass .to_numpy() to pair the rows by position."
 _NO_ORDER = (
@@ -51,9 +53,49 @@ def align_rows(
     for i, (block, ids) in subjects.items():
         pair = f"The indexes of {layout.view(first)} and {layout.view(i)}"
         order = _places(index, ids) if join else index_order(index, ids, pair)
-        rows = block[order]
-        aligned[i] = np.where(order[:, None] < 0, np.nan, rows) if (order < 0).any() else rows
+        aligned[i] = with_absent_rows(block, order)
     return aligned, index
+
+
+def with_absent_rows(block: Block, order: Array) -> Block:
+    """These rows of the block, and a row of NaN for each -1."""
+    if (order < 0).any():
+        absent = np.full(
+            (1, block.shape[1]), np.nan, block.dtype if block.dtype.kind == "f" else float
+        )
+        is_sparse = sparse.issparse(block)
+        block = (
+            sparse.vstack([block, sparse.csr_array(absent)], "csr")
+            if is_sparse
+            else np.vstack([block, absent])
+        )
+    return block[order]
+
+
+def transposed_views(tables: Sequence[Table | None], layout: Layout) -> str:
+    """For views whose rows do not match: say which ones would match by their columns, if any."""
+    present, found = {i: table for i, table in enumerate(tables) if table}, []
+    for i, own in present.items():
+        for other in (table for j, table in present.items() if j != i):
+            if own.columns and other.index is not None and isinstance(own.columns[0], str):
+                is_turned = mostly_among(own.columns, other.index) or (
+                    mostly_among(own.columns, other.columns)
+                    and not mostly_among(own.index, other.index)
+                )
+            else:
+                n, width = other.data.shape
+                is_turned = own.data.shape[0] != n and (own.width == n or 9 < own.width == width)
+            if is_turned:
+                found.append(layout.view(i))
+    subjects = " and ".join(dict.fromkeys(found))
+    return f"The columns of {subjects} look like the subjects. {TRANSPOSED}" if found else ""
+
+
+def mostly_among(labels: Any, others: Any) -> bool:
+    """Whether over half of the labels, which must be text, are among the others."""
+    if labels is None or others is None or not (len(labels) and isinstance(labels[0], str)):
+        return False
+    return 2 * len(set(labels).intersection(others)) > len(labels)
 
 
 def _joined(indexes: list[Any], join: str) -> Any:
@@ -84,7 +126,8 @@ def _require_equal_counts(blocks: dict[int, Block], layout: Layout) -> None:
 def _subjects(block: Block, index: Any, view: str, join: str | None) -> tuple[Block, Any]:
     """The block and index without a file's empty lines, which have neither id nor numbers."""
     no_id = _keys(index) == ""
-    empty = no_id & np.isnan(block).all(axis=1)
+    empty = no_id.copy()
+    empty[no_id] = np.isnan(dense(block[no_id])).all(axis=1)
     if (no_id & ~empty).any():
         at = np.flatnonzero(no_id & ~empty)[0]
         raise ValueError(f"{view} has no id at row position {at}. Give it one, or drop the row.")

@@ -6,11 +6,15 @@ from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 from subcca._base.kernels import Array
+from subcca._base.linalg import TALL_RATIO
 
 # A 2-D array of float64, float32, integers or booleans in any memory order, or a CSR matrix.
 Block: TypeAlias = Any
+
+N_PRINCIPAL, _MOST_EXACT_COLUMNS, _MOST_DENSE_CELLS = 128, 4096, 2**26
 
 
 def is_lazy(data: object) -> bool:
@@ -20,6 +24,25 @@ def is_lazy(data: object) -> bool:
 
 def is_tensor(data: object) -> bool:
     return isinstance(data, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_anndata(data: object) -> bool:
+    return isinstance(data, getattr(sys.modules.get("anndata"), "AnnData", ())) and not is_mudata(
+        data
+    )
+
+
+def is_mudata(data: object) -> bool:
+    return isinstance(data, getattr(sys.modules.get("mudata"), "MuData", ()))
+
+
+def is_too_large_to_factor(block: Block | None) -> bool:
+    """Whether a sparse view is to be fitted within its leading principal components."""
+    if not sparse.issparse(block) or block is None or block.ndim != 2:
+        return False
+    n, width = block.shape
+    widest = _MOST_EXACT_COLUMNS * (2 if n >= TALL_RATIO * width else 1)
+    return bool(n >= TALL_RATIO * N_PRINCIPAL and width > widest and n * width > _MOST_DENSE_CELLS)
 
 
 def take_rows(block: Block, rows: Any) -> Block:

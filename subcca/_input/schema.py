@@ -11,6 +11,7 @@ from scipy import sparse
 from subcca._base.archive import saved_as
 from subcca._base.kernels import Array
 from subcca._base.linalg import spans
+from subcca._input.blocks import is_mudata
 from subcca._input.categories import (
     Level,
     check_levels,
@@ -162,11 +163,13 @@ def is_one_table(X: Any) -> bool:
             return False
         require_readable(first, "X")
         return not first or np.ndim(first[0]) == 0
-    return sparse.issparse(X) or not isinstance(X, Views | Mapping)  # a DOK matrix is a dict
+    return sparse.issparse(X) or not (
+        isinstance(X, Views | Mapping) or is_mudata(X)
+    )  # DOK is a dict
 
 
 def gives_one_table(X: Any) -> bool:
-    return isinstance(X, Views) or is_one_table(X)
+    return isinstance(X, Views) or is_mudata(X) or is_one_table(X)
 
 
 def _cut(table: Table, positions: Positions, named: bool) -> Views:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from subcca._base.linalg import TALL_RATIO
-from subcca._input.blocks import is_lazy, is_tensor
+from subcca._input.blocks import is_lazy, is_mudata, is_tensor, is_too_large_to_factor
 from subcca._input.confounds import Encoding
 from subcca._input.missing import may_have_empty_column
 from subcca._input.pieces import Form, is_on_disk, length_of, located, rows_of, tables_of
@@ -176,6 +176,7 @@ class TensorSource(Source):
 
 def open_source(X: Any, arguments: RowArguments, *settings: Any, **named: Any) -> Source:
     """Return the source that suits X. The other arguments are the fields of ``Source``."""
+    X = Views(X) if is_mudata(X) else X
     kind, tables = Source, tables_of(X)
     others = [table for table in tables if type(table) is not np.ndarray]
     if any(map(is_lazy, others)):
@@ -191,6 +192,8 @@ def _is_large(tables: list[Any]) -> bool:
     if not any(is_on_disk(t) if isinstance(t, np.ndarray) else sparse.issparse(t) for t in tables):
         return False
     if not all((isinstance(t, np.ndarray) or sparse.issparse(t)) and t.ndim == 2 for t in tables):
+        return False
+    if any(map(is_too_large_to_factor, tables)):
         return False
     n, width = tables[0].shape[0], sum(table.shape[1] for table in tables)
     return n >= TALL_RATIO * width and n * width >= _LARGE_CELLS

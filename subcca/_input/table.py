@@ -10,7 +10,7 @@ from scipy import sparse
 
 from subcca._base.kernels import Array
 from subcca._input import categories
-from subcca._input.blocks import Block, is_lazy, is_tensor, take_columns
+from subcca._input.blocks import Block, is_anndata, is_lazy, is_tensor, take_columns
 from subcca._input.layout import Labels
 
 _ARRAY_PROTOCOLS, _MOST_AXES = ("__array__", "__array_interface__", "__array_struct__"), 8
@@ -29,6 +29,8 @@ class Table:
         if isinstance(data, Table):
             return data
         if type(data) is not np.ndarray:
+            if is_anndata(data):
+                return cls.of_anndata(data, None, owner)
             data = unwrapped(data)
             if is_lazy(data) or (is_tensor(data) and (data.requires_grad or not data.is_cpu)):
                 raise TypeError(
@@ -64,6 +66,15 @@ class Table:
                 "Pass the real and imaginary parts as separate columns."
             )
         return cls(data)
+
+    @classmethod
+    def of_anndata(cls, data: Any, layer: str | None, owner: str) -> "Table":
+        if (matrix := data.X if layer is None else data.layers.get(layer)) is None:
+            raise ValueError(
+                f"{owner} has no {'X' if layer is None else f'layer {layer!r}'}. Its layers are "
+                f"{list(data.layers)}. Name one for each view, as Views.from_mudata(layer={{...}})."
+            )
+        return cls(cls.read(matrix, owner).data, tuple(data.var_names), data.obs_names)
 
     @classmethod
     def _from_frame(cls, frame: Any) -> "Table":

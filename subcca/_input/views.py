@@ -11,8 +11,8 @@ from subcca._base.archive import saved_as
 from subcca._base.checks import choice
 from subcca._base.kernels import Array
 from subcca._base.text import some
-from subcca._input.align import align_rows
-from subcca._input.blocks import Block, dense, take_columns, take_rows
+from subcca._input.align import TRANSPOSED, align_rows, index_order, mostly_among, transposed_views
+from subcca._input.blocks import Block, dense, is_anndata, is_mudata, take_columns, take_rows
 from subcca._input.categories import as_fitted, levels_by_column, typed_as
 from subcca._input.confounds import Confounds
 from subcca._input.layout import SPLIT_BY_VIEW, Labels, Layout, casefolded, locate
@@ -27,7 +27,7 @@ class Views:
 
     Parameters
     ----------
-    views : list, tuple or dict of arrays, sparse matrices or frames
+    views : list, tuple or dict of arrays, sparse matrices, frames or AnnData; or a MuData
         A dict names the views. A view may be None, for ``transform``.
     join : {"inner", "outer"}, optional
         For pandas views of different subjects: keep those in every view, or those in any. By
@@ -50,16 +50,45 @@ class Views:
     layout: Layout
     index: Any = None
     confounds: Confounds | None = None
+    is_annotated = False  # whether some view came from an AnnData
 
     def __init__(self, views: Any, *, join: str | None = None, confounds: Any = None) -> None:
         if join is not None:
             choice("join", join, ("inner", "outer"))
         if isinstance(views, Views):
             vars(self).update(vars(views))
+        elif is_mudata(views):
+            vars(self).update(vars(self.from_mudata(views, join=join or "outer")))
         else:
             self._align(views, join)
         if confounds is not None:
             self.confounds = Confounds.read(confounds, len(self), self.index)
+
+    @classmethod
+    def from_mudata(
+        cls, mdata: Any, layer: Any = None, *, join: str = "outer", confounds: Any = None
+    ) -> "Views":
+        """A view for each modality, with the cells in the order of ``mdata.obs_names``.
+
+        ``layer`` is a name, or a dict from some modalities to names; the others give their ``X``.
+        ``join="inner"`` keeps only the cells that are in every modality.
+        """
+        if not is_mudata(mdata):
+            raise TypeError(f"Expected a MuData, not {type(mdata).__name__}. Use Views([...]).")
+        names = tuple(mdata.mod)
+        layers = dict.fromkeys(names, None if isinstance(layer, Mapping) else layer)
+        for name, own in layer.items() if isinstance(layer, Mapping) else ():
+            layers[names[locate([name], names, "The MuData", "modality")[0]]] = own
+        tables = {x: Table.of_anndata(mdata.mod[x], layers[x], f"view {x!r}") for x in names}
+        views = cls(tables, join=join)
+        if not views.index.equals(cells := mdata.obs_names[mdata.obs_names.isin(views.index)]):
+            views = views[
+                index_order(
+                    views.index, cells, "The cells of the modalities and of the MuData"
+                ).argsort()
+            ]
+        views.is_annotated = True
+        return cls(views, confounds=confounds)
 
     def _align(self, views: Any, join: str | None) -> None:
         if not isinstance(views, Mapping | list | tuple):
@@ -77,12 +106,15 @@ class Views:
             tuple(table.columns if table else None for table in tables.values()),
             named=isinstance(views, Mapping),
         )
-        self.blocks, self.index = align_rows(
-            [table.data if table else None for table in tables.values()],
-            [table.index if table else None for table in tables.values()],
-            self.layout,
-            join,
-        )
+        self.is_annotated = any(is_anndata(views[name]) for name in tables)
+        blocks = [table.data if table else None for table in tables.values()]
+        indexes = [table.index if table else None for table in tables.values()]
+        try:
+            self.blocks, self.index = align_rows(blocks, indexes, self.layout, join)
+        except ValueError as error:
+            if hint := transposed_views(list(tables.values()), self.layout):
+                raise ValueError(f"{error} {hint}") from None
+            raise
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -161,6 +193,7 @@ class Views:
         """Other numbers for the same rows."""
         views = views_of(layout or self.layout, blocks)
         views.index, views.confounds = self.index, self.confounds
+        views.is_annotated = self.is_annotated
         return views
 
     def view_order(self, layout: Layout) -> list[int | None]:
@@ -179,6 +212,14 @@ class Views:
         block, present, wanted = self.blocks[i], self.layout.columns[i], layout.columns[view]
         if block is None:
             return None
+        if (
+            present != wanted
+            and mostly_among(wanted, self.index)
+            and not mostly_among(wanted, present)
+        ):
+            raise ValueError(
+                f"The fitted columns of {layout.view(view)} are its rows. {TRANSPOSED}"
+            )
         if present and wanted:
             block, present = _with_levels(block, present, wanted, layout.view(view))
             return take_columns(block, locate(wanted, present, layout.view(view), "column"))
@@ -188,6 +229,8 @@ class Views:
                 f"{layout.view(view)} has {block.shape[1]} columns, but the model expects "
                 f"{layout.widths[view]}{known}. Pass the views and columns that it was fitted on, "
                 "in the same order; a single row is x.reshape(1, -1)."
+                + f" {TRANSPOSED}"
+                * (block.shape[0] == layout.widths[view] and block.shape[1] > 1)
             )
         return block
 

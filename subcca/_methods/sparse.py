@@ -39,7 +39,10 @@ class SparseMethod(Method):
     def solve(self, whitening: Whitening, data: Data) -> Solution:
         """A component counts if the dense test or the sparse one passes it, at half the level."""
         moments, level = data.moments, self.significance / 2
-        sizes, k = self._sizes(moments), checks.count_or_auto("n_components", self.n_components)
+        sizes, k = (
+            column_counts(self.n_features, moments),
+            checks.count_or_auto("n_components", self.n_components),
+        )
         check_components(k or 1, moments)
         design = read_connection(self.connection, moments.layout)
         selector, connected = Selector.of(data, design), connected_pairs(design)
@@ -79,21 +82,22 @@ class SparseMethod(Method):
             replace(components, connected=connected), *found, warnings=tuple(warnings)
         )
 
-    def _sizes(self, moments: Moments) -> list[int]:
-        """How many columns each view keeps, or 0 if that is to be chosen."""
-        layout, sizes = moments.layout, []
-        for i, value in enumerate(for_each_view("n_features", self.n_features, layout.names)):
-            most = int(np.count_nonzero(moments.factors[i].scale))
-            if value is None or checks.is_auto(value):
-                sizes.append(most if value is None else 0)
-            elif checks.count("n_features", value, also="'auto', None or ") > most:
-                raise ValueError(
-                    f"{layout.view(i)} has {most} columns that vary, so it cannot keep {value}. "
-                    "Give n_features for each view, with None for one that keeps all."
-                )
-            else:
-                sizes.append(int(value))
-        return sizes
+
+def column_counts(n_features: Any, moments: Moments) -> list[int]:
+    """How many columns each view keeps, or 0 if that is to be chosen."""
+    layout, sizes = moments.layout, []
+    for i, value in enumerate(for_each_view("n_features", n_features, layout.names)):
+        most = int(np.count_nonzero(moments.factors[i].scale))
+        if value is None or checks.is_auto(value):
+            sizes.append(most if value is None else 0)
+        elif checks.count("n_features", value, also="'auto', None or ") > most:
+            raise ValueError(
+                f"{layout.view(i)} has {most} columns that vary, so it cannot keep {value}. "
+                "Give n_features for each view, with None for one that keeps all."
+            )
+        else:
+            sizes.append(int(value))
+    return sizes
 
 
 def _clear_of(

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from subcca._inference.held_out import HeldOutScores, centred
 from subcca._input.rows import Rows, one_column
 from subcca._input.views import Views
 from subcca._model.fit import fit_linear
-from subcca._model.project import adjusted, less_own_means, view_scores
+from subcca._model.project import less_own_means, scores_of_views, view_scores
 from subcca._model.result import FitResult
 
 N_SPLITS = 5
@@ -90,15 +91,10 @@ def refit(result: FitResult, rows: Rows) -> FitResult:
 
 def scores_of(result: FitResult, rows: Rows) -> Array:
     """The scores that all views have, as (views, rows, components)."""
-    scores = view_scores(result, adjusted_rows(result, rows))
-    return np.array([values[:, : result.components.k] for values in scores])
-
-
-def adjusted_rows(result: FitResult, rows: Rows) -> Views:
     model = result.confound_model
-    return adjusted(
-        result, rows.views, rows.encoded_as(model.encoding).confounds if model else None
-    )
+    confounds = rows.encoded_as(model.encoding).confounds if model else None
+    scores = scores_of_views(result, rows.views, confounds, partial(view_scores, result))
+    return np.array([values[:, : result.components.k] for values in scores])
 
 
 def folds_of(data: Data, count: int, rng: np.random.Generator, offset: float = 0.0) -> Array:

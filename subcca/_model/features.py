@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
+from scipy import linalg, sparse
 
 from subcca._base import checks
 from subcca._base.kernels import Array
 from subcca._base.linalg import reciprocal
 from subcca._inference.features import FeatureTest, joint_pvalues, qvalues, single_pvalues
-from subcca._inference.held_out import HeldOutScores, centred
+from subcca._inference.held_out import centred
 from subcca._input.blocks import Block, dense
-from subcca._model.crossfit import adjusted_rows
 from subcca._model.evidence import NO_REFIT, NOT_SIGNIFICANT, Evidence
 
 _CHUNK_CELLS = 2**19
@@ -49,36 +49,41 @@ def over_columns(
     evidence: Evidence, chosen: list[int], statistic: Callable[..., Array]
 ) -> list[Array]:
     """A statistic of each view's columns and these components of the others' out-of-fold scores."""
-    result, held_out = evidence.result, evidence.cross_fit.uncentred
-    blocks, lost = (
-        adjusted_rows(result, evidence.rows).blocks,
-        evidence.checked.data.moments.confound_df,
-    )
-    return [
-        np.hstack([*_of_view(block, scale, held_out, i, chosen, statistic, lost)])
-        for i, (block, scale) in enumerate(zip(blocks, result.components.structure.scales))
-    ]
+    result, held_out, rows = evidence.result, evidence.cross_fit.uncentred, evidence.rows
+    model, found = result.confound_model, []
+    steps = None if model is None else rows.encoded_as(model.encoding).confounds - model.centre
+    for i, (block, scale) in enumerate(zip(rows.views.blocks, result.components.structure.scales)):
+        scores, parts = held_out.predicted(i)[:, chosen], []
+        df = np.sum(~np.isnan(scores[:, 0])) - 1 - evidence.checked.data.moments.confound_df
+        for span, cells in in_chunks(block, scores.size):
+            cells = cells if model is None else cells - steps @ model.effects[i][:, span]
+            pair = standardized(cells * reciprocal(scale[span]), scores, held_out.weights)
+            parts.append(statistic(*pair, held_out.terms, df))
+        found.append(np.hstack(parts))
+    return found
 
 
-def _of_view(
-    block: Block,
-    scale: Array,
-    held_out: HeldOutScores,
-    view: int,
-    chosen: list[int],
-    statistic: Callable[..., Array],
-    confound_df: int,
-) -> Iterator[Array]:
-    """A chunk of the columns at a time, each with length 1."""
-    scores = held_out.predicted(view)[:, chosen]
+def in_chunks(block: Block, cells_per_column: int) -> Iterator[tuple[slice, Array]]:
+    """Some columns at a time, so that a sparse view is never dense as a whole."""
+    size = max(_CHUNK_CELLS // cells_per_column, 1)
+    block = block.tocsc() if sparse.issparse(block) else block
+    for start in range(0, block.shape[1], size):
+        yield (span := slice(start, start + size)), dense(block[:, span])
+
+
+def standardized(
+    cells: Array, scores: Array, weights: Array, confounds: Array | None = None
+) -> tuple[Array, Array]:
+    """Weighted and centred, less any confounds, on the rows with scores. Columns have length 1."""
     used = ~np.isnan(scores[:, :1])
-    scores, gains = _weighted(scores, held_out.weights), reciprocal(scale)
-    size = max(_CHUNK_CELLS // scores.size, 1)
-    for start in range(0, len(scale), size):
-        cells = dense(block[:, start : start + size]) * gains[start : start + size]
-        columns = _weighted(np.where(used, cells, np.nan), held_out.weights)
-        columns *= reciprocal(np.linalg.norm(columns, axis=0))
-        yield statistic(columns, scores, held_out.terms, used.sum() - 1 - confound_df)
+    columns, scores = _weighted(np.where(used, cells, np.nan), weights), _weighted(scores, weights)
+    least = 1e-9 * np.linalg.norm(columns, axis=0) + 1e-13 * np.nan_to_num(np.abs(cells)).max(0)
+    if confounds is not None:
+        adjusting = _weighted(np.where(used, confounds, np.nan), weights)
+        basis = linalg.orth(adjusting * reciprocal(np.linalg.norm(adjusting, axis=0)), 1e-9)
+        columns, scores = (x - basis @ (basis.T @ x) for x in (columns, scores))
+    lengths = np.linalg.norm(columns, axis=0)
+    return columns * reciprocal(lengths * (lengths > least * len(cells) ** 0.5)), scores
 
 
 def _weighted(values: Array, weights: Array) -> Array:

@@ -90,7 +90,7 @@ def _result(
         imputers = [Imputer.of(f, moments.effective_n, near_constant[span]) for f, span in parts]
     places, can_plan = (
         near_constant.nonzero()[0].tolist(),
-        not (moments.is_degenerate or data.diagnostics.low_rank_because),
+        not (moments.is_degenerate or moments.reduced or data.diagnostics.low_rank_because),
     )
     raised = (*warnings_about(whitening, data, method, options), *solution.warnings)
     return FitResult(

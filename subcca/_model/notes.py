@@ -2,28 +2,33 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from subcca._base import checks
 from subcca._base.linalg import TALL_RATIO
 from subcca._data.dependence import shared_cycle
 from subcca._data.options import Options
-from subcca._data.prepare import Data
+from subcca._data.prepare import Data, Diagnostics
 from subcca._inference.linearization import LONG_MEMORY
 from subcca._methods.protocol import Method, Solution
 from subcca._model.repeats import repeated_columns
 from subcca._spectral.whitening import Whitening
 
 
-def warnings_about(
-    whitening: Whitening, data: Data, method: Method, options: Options
-) -> Iterator[Warning]:
-    moments, layout, counted = data.moments, data.moments.layout, data.diagnostics.n_counted or 0
-    if (names := data.diagnostics.outlier_names) and checks.is_auto(options.robust):
+def outlier_warnings(diagnostics: Diagnostics, options: Options) -> Iterator[Warning]:
+    if (names := diagnostics.outlier_names) and checks.is_auto(options.robust):
         yield UserWarning(
             f"{len(names)} row(s) lay so far out in two views that they alone would make or turn a "
             f"component, and were set aside: {', '.join(names)}. Check them, or use robust=False."
         )
+
+
+def warnings_about(
+    whitening: Whitening, data: Data, method: Method, options: Options
+) -> Iterator[Warning]:
+    moments, layout, counted = data.moments, data.moments.layout, data.diagnostics.n_counted or 0
+    yield from outlier_warnings(data.diagnostics, options)
     if data.diagnostics.dependence == "long" and method.needs != "moments":
         yield UserWarning(f"The ranks may be too high: {LONG_MEMORY}.")
     for a, b in repeated_columns(moments):
@@ -74,6 +79,12 @@ def notes_about(data: Data, options: Options, solution: Solution) -> Iterator[st
         if diagnostics.low_rank_because:
             how = f"and were imputed from a low-rank model: {diagnostics.low_rank_because}"
         yield f"{diagnostics.missing_fraction:.1%} of the cells were missing, {how}."
+    if reduced := data.moments.reduced:
+        for i in np.flatnonzero(np.not_equal(reduced.widths, data.moments.widths)).tolist():
+            yield (
+                f"The sparse {reduced.layout.view(i)} is so large that only its first "
+                f"{reduced.widths[i]} principal components were used."
+            )
     yield from _notes_on_dependence(data, solution)
     if diagnostics.outliers and not checks.is_auto(options.robust):
         yield f"robust=True set aside {len(diagnostics.outliers):,} rows. outliers(X) shows which."

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import narwhals as nw
 
 from subcca._base.kernels import Array
-from subcca._input.blocks import is_tensor
+from subcca._input.align import index_order
+from subcca._input.blocks import is_anndata, is_tensor
 from subcca._input.layout import Layout
 from subcca._input.lineup import LinedUp
 from subcca._input.pieces import tables_of
@@ -33,6 +34,8 @@ class Output(NamedTuple):
 
     def scores_like(self, X: Any, views: Views, scores: list[Any]) -> Any:
         """A list for a list, a dict for a dict, and one table for one table or a consensus."""
+        if self.container == "default" and views.is_annotated:
+            return self._replace(container="pandas").scores_like(X, views, scores)
         framed = self.container != "default"
         names = self.score_names() if framed else [[] for _ in scores]
         if self.is_consensus:
@@ -40,14 +43,27 @@ class Output(NamedTuple):
                 consensus(scores, self.components.pair_correlations), names[0], views.index
             )
         if gives_one_table(X):
-            require_all(views, "Pass a list or dict to leave a view out.")
+            require_all(
+                views.with_blocks(scores), "Use output='consensus', or pass a list or dict."
+            )
             return self.table(
                 side_by_side(scores), [n for view in names for n in view], views.index
             )
-        tables = [
+        tables: list[Any] = [
             x if x is None else self.table(x, labels, views.index)
             for x, labels in zip(scores, names)
         ]
+        if views.is_annotated and self.container == "pandas":  # obsm needs each view's own order
+            given = list(X.values()) if isinstance(X, Mapping) else X
+            for view, i in enumerate(Views(X).view_order(views.layout)):
+                if (
+                    i is not None
+                    and is_anndata(given[i])
+                    and not views.index.equals(own := given[i].obs_names)
+                ):
+                    tables[view] = (
+                        tables[view].iloc[index_order(own, views.index, "The cells")].set_axis(own)
+                    )
         if not isinstance(X, Mapping):
             return tables
         known = views.layout.names

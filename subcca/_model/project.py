@@ -7,13 +7,14 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import block_diag
 
 from subcca._base.kernels import Array
 from subcca._input.align import require_one_order
-from subcca._input.blocks import dense
+from subcca._input.blocks import Block, dense
 from subcca._input.confounds import FEWEST_FOR_A_MEAN, Confounds
-from subcca._input.missing import all_missing_rows, is_finite, refuse_missing
+from subcca._input.missing import all_missing_rows, is_finite, missing_counts, refuse_missing
 from subcca._input.pieces import located
 from subcca._input.rows import RowArguments, read_weights
 from subcca._input.schema import gives_one_table, require_all
@@ -40,7 +41,23 @@ def transform(result: FitResult, output: Output, source: Source) -> Any:
         separable = not (result.imputers or result.confound_model or output.is_consensus)
         return source.map(partial(transform, _for_workers(result), output), separable)
     scoring = partial(predicted_scores, result, together=gives_one_table(source.X))
-    return output.scores_like(source.X, *_scores(result, source, scoring))
+    views, scores = _scores(result, source, scoring)
+    present = [i for i, values in enumerate(scores) if values is not None]
+    if isinstance(source.X, Views) and len(present) < len(scores) and not output.is_consensus:
+        # The next step of a pipeline needs every column.
+        structure, known = result.components.structure, np.hstack([scores[i] for i in present])
+        for i in set(range(len(scores))) - set(present):
+            scores[i] = known @ structure.to_scores(i, structure.pick(present))
+    return output.scores_like(source.X, views, scores)
+
+
+def own_scores(result: FitResult, source: Source) -> tuple[Views, Array]:
+    """Each view's scores from itself, as (views, rows, components), with NaN where it is absent."""
+    views = read_views(result.for_scores(source))
+    confounds = encoded_confounds(result, source.arguments.confounds, views)
+    scores = scores_of_views(result, views, confounds, partial(view_scores, result))
+    absent = np.full((len(views), k := result.components.k), np.nan)
+    return views, np.array([absent if x is None else x[:, :k] for x in scores])
 
 
 def score(result: FitResult, source: Source, sample_weight: Any) -> float:
@@ -74,7 +91,7 @@ def new_scores(result: FitResult, source: Source, sample_weight: Any) -> tuple[V
     views = read_views(source)
     confounds = Confounds.read(source.arguments.confounds, len(views), views.index)
     confounds, unseen = model.encoding.with_unseen(confounds)
-    scores = _scores_of_views(
+    scores = scores_of_views(
         result, views, model.encode(confounds, views, _optional(result, views)), scoring
     )
     weights = np.ones(len(views))
@@ -146,7 +163,7 @@ def imputed(result: FitResult, views: Views) -> Views:
     if result.imputers is not None:
         refuse_missing(views, nan_ok=True)
     blocks = list(views.blocks)
-    for i in (i for i, block in enumerate(views.blocks) if not is_finite(block)):
+    for i in (i for i, block in enumerate(views.blocks) if _has_holes(block)):
         blocks[i] = rows = dense(blocks[i]).astype(np.float64)
         mask = np.isnan(rows)
         mask[mask.all(axis=1)] = False
@@ -156,6 +173,13 @@ def imputed(result: FitResult, views: Views) -> Views:
             some = mask.any(axis=1)
             rows[mask] = (result.imputers[i](rows[some] - means[i]) + means[i])[mask[some]]
     return views.with_blocks(blocks)
+
+
+def _has_holes(block: Block) -> bool:
+    """A sparse view that lacks only whole rows has none, and need not be made dense."""
+    if is_finite(block) or not sparse.issparse(block):
+        return not is_finite(block)
+    return bool(np.any(missing_counts(Views([block])) % block.shape[1]))
 
 
 def view_scores(result: FitResult, views: Views, together: bool = False) -> list[Any]:
@@ -198,7 +222,7 @@ def _scores(
     if not isinstance(source, TensorSource):
         views = read_views(source)
         confounds = encoded_confounds(result, source.arguments.confounds, views)
-        return views, _scores_of_views(result, views, confounds, scoring)
+        return views, scores_of_views(result, views, confounds, scoring)
     from subcca._input.torch import to_host
 
     tensors = source.tensors()[1]
@@ -217,10 +241,10 @@ def _scores(
     return outline, scores
 
 
-def _scores_of_views(
+def scores_of_views(
     result: FitResult, views: Views, confounds: Array | None, scoring: Callable[[Views], list[Any]]
 ) -> list[Any]:
-    if confounds is None or all(map(is_finite, views.blocks)):
+    if confounds is None or not any(map(_has_holes, views.blocks)):
         return _less_effects(result, scoring(views), confounds, np.asarray)
     return scoring(adjusted(result, views, confounds))
 

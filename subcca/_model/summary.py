@@ -16,16 +16,47 @@ from subcca._inference.certificate import TARGETS, Certificate
 from subcca._input.rows import Rows
 from subcca._input.source import Source
 from subcca._model.certify import certify
-from subcca._model.crossfit import adjusted_rows
+from subcca._model.crossfit import scores_of
 from subcca._model.evidence import SIGNIFICANCE, evidence_for
-from subcca._model.project import predicted_scores, read_views
+from subcca._model.project import read_views
 from subcca._model.result import FitResult
 
-_Table = tuple[list[str], list[tuple[str, ...]]]
+Table = tuple[list[str], list[tuple[str, ...]]]
+
+
+class Report:
+    """A title, tables and notes, as text and as HTML."""
+
+    title: str
+    notes: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        tables = [table("", *part) for part in self._tables()]
+        notes = [textwrap.fill(f"- {note}", 92, subsequent_indent="  ") for note in self.notes]
+        return "\n".join([self.title, *tables, "", *notes])
+
+    def _repr_html_(self) -> str:
+        def row(cells: Sequence[str], tag: str) -> str:
+            return f"<tr>{''.join(f'<{tag}>{escape(c)}</{tag}>' for c in cells)}</tr>"
+
+        tables = (
+            f"<table><thead>{row(header, 'th')}</thead>"
+            f"<tbody>{''.join(row(cells, 'td') for cells in rows)}</tbody></table>"
+            for header, rows in self._tables()
+        )
+        notes = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
+        # These classes keep MathJax from reading a dollar sign in a name.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(self.title)}</b></p>'
+            f"{''.join(tables)}<ul>{notes}</ul></div>"
+        )
+
+    def _tables(self) -> list[Table]:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Summary:
+class Summary(Report):
     """Print it, or show it in a notebook.
 
     Attributes
@@ -58,28 +89,7 @@ class Summary:
     verdicts: tuple[str, ...]
     notes: tuple[str, ...]
 
-    def __repr__(self) -> str:
-        tables = [table("", *part) for part in self._tables()]
-        notes = [textwrap.fill(f"- {note}", 92, subsequent_indent="  ") for note in self.notes]
-        return "\n".join([self.title, *tables, "", *notes])
-
-    def _repr_html_(self) -> str:
-        def row(cells: Sequence[str], tag: str) -> str:
-            return f"<tr>{''.join(f'<{tag}>{escape(c)}</{tag}>' for c in cells)}</tr>"
-
-        tables = (
-            f"<table><thead>{row(header, 'th')}</thead>"
-            f"<tbody>{''.join(row(cells, 'td') for cells in rows)}</tbody></table>"
-            for header, rows in self._tables()
-        )
-        notes = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
-        # These classes keep MathJax from reading a dollar sign in a name.
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(self.title)}</b></p>'
-            f"{''.join(tables)}<ul>{notes}</ul></div>"
-        )
-
-    def _tables(self) -> list[_Table]:
+    def _tables(self) -> list[Table]:
         views, k = dict(self.views), len(self.correlations)
         if certificate := self.certificate:
             views["error, degrees"] = _degrees(certificate.angles)
@@ -166,7 +176,7 @@ def summarize(
 
 
 def _clusters(result: FitResult, rows: Rows) -> Iterator[str]:
-    scores = predicted_scores(result, adjusted_rows(result, rows))
+    scores = scores_of(result, rows)
     for a in range(result.components.k * (result.options.robust is not True)):
         if size := cluster_size([np.nan_to_num(values[:, a]) for values in scores]):
             yield (
@@ -182,7 +192,7 @@ def _views_table(result: FitResult) -> dict[str, list[str]]:
         "columns": layout.widths,
         "rank": result.null_model.ranks,
         "components": structure.counts,
-        "shrinkage": map(_shown, result.shrinkage),
+        "shrinkage": map(shown_shrinkage, result.shrinkage),
         "explained": [f"{structure.explained(i, [i]).sum():.0%}" for i in range(len(layout.names))],
     }
     return {heading: [str(cell) for cell in cells] for heading, cells in columns.items()}
@@ -244,7 +254,7 @@ def _notes_on_error_bars(
     yield from certificate.notes
 
 
-def _shown(shrinkage: float) -> str:
+def shown_shrinkage(shrinkage: float) -> str:
     """To two decimals, unless those would round it to 0 or 1."""
     if 0 < shrinkage < 0.01:
         return f"{shrinkage:.2g}"

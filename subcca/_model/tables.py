@@ -17,7 +17,15 @@ from subcca._spectral.whitening import whiten
 
 
 def loadings(result: FitResult) -> Any:
-    return _frame(result.components.loadings, result.schema.layout.feature_index())
+    return by_component(result.components.loadings, result.schema.layout.feature_index())
+
+
+def weights(result: FitResult) -> Any:
+    raw, index = result.components.weights, result.schema.layout.feature_index()
+    scaled = [W * scale[:, None] for W, scale in zip(raw, result.components.structure.scales)]
+    return _pandas().concat(
+        {"raw": by_component(raw, index), "standardized": by_component(scaled, index)}, axis=1
+    )
 
 
 def cross_loadings(result: FitResult, view: Hashable | None) -> Any:
@@ -26,14 +34,14 @@ def cross_loadings(result: FitResult, view: Hashable | None) -> Any:
         mixtures = [structure.summed(others) for others in _others(layout)]
     else:
         mixtures = [structure.pick([layout.position(view)])] * len(layout.names)
-    return _frame([*map(np.matmul, structure.columns, mixtures)], layout.feature_index())
+    return by_component([*map(np.matmul, structure.columns, mixtures)], layout.feature_index())
 
 
 def explained_variance(result: FitResult, by_others: bool) -> Any:
     layout, explained = result.schema.layout, result.components.structure.explained
     rows = [explained(i, others if by_others else [i]) for i, others in enumerate(_others(layout))]
     index = _pandas().Index(layout.names, name="view", tupleize_cols=False)
-    return _frame([row[None] for row in rows], index)
+    return by_component([row[None] for row in rows], index)
 
 
 def top_features(result: FitResult, n: int, test: FeatureTest | None) -> Any:
@@ -81,7 +89,7 @@ def _others(layout: Layout) -> list[list[int]]:
     return [[j for j in range(len(layout.names)) if j != i] for i in range(len(layout.names))]
 
 
-def _frame(blocks: Sequence[Array], index: Any) -> Any:
+def by_component(blocks: Sequence[Array], index: Any) -> Any:
     """A view with fewer components than another has NaN for the rest."""
     k, pandas = max(block.shape[1] for block in blocks), _pandas()
     padded = [np.pad(b, ((0, 0), (0, k - b.shape[1])), constant_values=np.nan) for b in blocks]

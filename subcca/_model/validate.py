@@ -62,7 +62,8 @@ def data_for(result: FitResult, source: Source, random_state: Any) -> Iterator[C
             f.directions(w) for f, w in zip(data.moments.factors, result.components.weights)
         ]
         held_out = not _was_fitted_on(result, data.moments, directions)
-        if not held_out and result.dependence == "serial":
+        regrouped = "groups" in source.arguments.names and "groups" not in result.arguments
+        if result.dependence == "serial" and not (held_out or regrouped):
             _require_order(result, data)
         yield Checked(data, directions, held_out)
 

@@ -44,6 +44,13 @@ def find_copies(blocks: Sequence[Block]) -> Array | None:
     return np.unique(np.where(common, np.arange(n), starts[labels]), return_inverse=True)[1]
 
 
+def equal_rows(blocks: Sequence[Block]) -> tuple[Array, Array]:
+    """The first position of each distinct row, in order; and which of those each row equals."""
+    _, firsts, labels = np.unique(_hashes(blocks, None).sum(axis=1), True, True)
+    order = firsts.argsort()
+    return firsts[order], order.argsort()[labels]
+
+
 def _hashes(blocks: Sequence[Block], rows: Array | None) -> Array:
     """Two for each row: of its even columns, and of its odd ones."""
     hashes, offset = np.zeros((blocks[0].shape[0] if rows is None else len(rows), 2), np.uint64), 0

@@ -73,6 +73,9 @@ class Moments:
     confound_model: ConfoundModel | None = None
     confound_df: int = 0
     accumulator: Accumulator | None = None  # the sums behind these, with any confounds still in
+    reduced: "Moments | None" = (
+        None  # of the rows as they are held: some views' principal components
+    )
     _folds: Callable[[], Array | None] | None = None
 
     @classmethod
@@ -144,6 +147,8 @@ class Moments:
     def whitening_reader(self, views: Views, directions: Sequence[Array] | None = None) -> Reader:
         """A reader of rows as ``z``, or as ``z @ directions`` in each view."""
         chosen: Sequence[Array | None] = directions or [None] * len(self.factors)
+        if self.reduced:
+            return self.reduced.whitening_reader(views, directions)
         maps = [factor.weights(d) for factor, d in zip(self.factors, chosen)]
         return Reader(views.blocks, self.means, [np.ones(width) for width in self.widths], maps)
 

@@ -105,6 +105,21 @@ class Components:
         signs = [np.sign(np.sum(W * V, axis=0)) for W, V in zip(directions, unscaled)]
         return replace(components, weights=[w * a * b for w, a, b in zip(weights, gains, signs)])
 
+    def first_views(self, m: int) -> "Components":
+        """Without the views after the first ``m``."""
+        old = self.structure
+        end, width = sum(old.counts[:m]), sum(map(len, old.scales[:m]))
+        columns, empty = (
+            [x[:, :end] for x in old.columns[:m]],
+            tuple(j for j in old.empty if j < width),
+        )
+        structure = Structure(
+            old.scales[:m], columns, old.scores[:end, :end], old.counts[:m], empty
+        )
+        return Components(
+            self.weights[:m], self.loadings[:m], self.pair_correlations[:m, :m], structure
+        )
+
     @property
     def k(self) -> int:
         """The number of components that all views have."""

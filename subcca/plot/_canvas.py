@@ -8,12 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.legend import Legend
 
 from subcca._estimators.linear import LinearEstimator, result_of
+from subcca._estimators.supervised import OutcomeEstimator, state_of
 from subcca._inference.intervals import Intervals, belong_to
 from subcca._model.result import FitResult
 
 Artists: TypeAlias = dict[str, Any]
 
 AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}
+MOST_VECTOR_POINTS = 5000
 MARKERS = "os^DvP*X<>"
 
 
@@ -24,7 +26,11 @@ def axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
     return ax
 
 
-def result(model: Any) -> FitResult:
+def result(model: Any, outcome_ok: bool = True) -> FitResult:
+    if isinstance(model, OutcomeEstimator):
+        if not outcome_ok:
+            raise TypeError("This plot is for fits without an outcome. Use the model's summary.")
+        return state_of(model).predictors
     if not isinstance(model, LinearEstimator):
         raise TypeError(
             f"Expected a GCCA, a SparseGCCA or an IntersectionFilter; got {type(model).__name__}. "

@@ -1,6 +1,6 @@
-"""How strong the components are, how they look, and how many rows they need."""
+"""How strong the components are, which rows lie far out, and how many rows they need."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,23 +9,19 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodF
 
 from subcca._base import checks
 from subcca._inference.intervals import Intervals
-from subcca._input.confounds import Confounds
 from subcca._input.connection import pairs_of
 from subcca._input.rows import RowArguments
-from subcca._input.views import Views
 from subcca._model.outliers import mean_squares
-from subcca._model.project import adjusted, encoded_confounds, read_views, view_scores
+from subcca._model.project import adjusted, encoded_confounds, read_views
 from subcca.plot import _canvas as canvas
-from subcca.plot._canvas import AS_TYPED, Artists
-
-_MOST_CLASSES, _MOST_VECTOR_POINTS = 20, 5000
+from subcca.plot._canvas import Artists
 
 
 def correlations(
     model: Any, intervals: Intervals | None = None, *, ax: Axes | None = None
 ) -> Artists:
     """Each fitted correlation above what noise reaches, with any ``confidence_intervals``."""
-    result = canvas.result(model)
+    result = canvas.result(model, outcome_ok=False)
     values, m = result.components.correlations, len(result.means)
     checks.component(1, len(values))
     canvas.check_intervals(result, intervals)
@@ -61,63 +57,6 @@ def correlations(
     return artists | {"legend": canvas.legend(ax, list(artists.values()), labels), "ax": ax}
 
 
-def scores(
-    model: Any,
-    X: Any,
-    labels: Any = None,
-    *,
-    views: Sequence[Hashable] = (0, 1),
-    component: int = 1,
-    confounds: Any = None,
-    ax: Axes | None = None,
-) -> Artists:
-    """One view's scores against another's, coloured by a class or a number for each row."""
-    result = canvas.result(model)
-    if len(views) != 2:
-        raise ValueError(f"views must name two views; got {views!r}.")
-    pair = [result.schema.layout.position(view) for view in views]
-    rows = read_views(result.open(X, RowArguments(), type(model).__name__))
-    a = checks.component(component, min(result.components.structure.counts[i] for i in pair))
-    own = view_scores(result, adjusted(result, rows, encoded_confounds(result, confounds, rows)))
-    if any(own[i] is None for i in pair):
-        raise ValueError(f"X lacks one of the views {tuple(views)}. Choose others with views=.")
-    x, y = (own[i][:, a] for i in pair)
-    classes = None if labels is None else _classes(labels, rows)
-    ax, names = canvas.axes(ax, (5.6, 4.2)), canvas.view_names(result)
-    style = {"s": np.clip(6000 / len(x), 3, 24), "alpha": 0.75, "linewidths": 0}
-    style["rasterized"] = len(x) > _MOST_VECTOR_POINTS
-    artists: Artists = {"ax": ax}
-    if isinstance(classes, dict):
-        artists["points"] = [
-            ax.scatter(
-                x[at], y[at], color=f"C{c}", marker=canvas.MARKERS[(c + c // 10) % 10], **style
-            )
-            for c, at in enumerate(classes.values())
-        ]
-        scale = (30 / style["s"]) ** 0.5
-        artists["legend"] = canvas.legend(ax, artists["points"], classes, markerscale=scale)
-    else:
-        artists["points"] = [ax.scatter(x, y, c=classes, **style)]
-        if classes is not None:
-            artists["colorbar"] = ax.figure.colorbar(artists["points"][0], ax=ax)
-    ax.set_xlabel(f"{names[pair[0]]}, component {component}", **AS_TYPED)
-    ax.set_ylabel(f"{names[pair[1]]}, component {component}", **AS_TYPED)
-    return artists
-
-
-def _classes(labels: Any, rows: Views) -> Any:
-    """The rows of each class, under its first spelling; or numbers, if they are many."""
-    (column,) = Confounds.read(labels, len(rows), rows.index, "labels").columns
-    levels = np.unique(column.values[~column.missing])
-    if len(levels) > _MOST_CLASSES:
-        if column.is_text:
-            raise ValueError(f"labels has {len(levels)} classes. Give at most {_MOST_CLASSES}.")
-        return column.values
-    names = canvas.shortened((level if column.is_text else f"{level:.15g}" for level in levels), 24)
-    found = {name: column.values == level for name, level in zip(names, levels)}
-    return found | ({"(no label)": column.missing} if column.missing.any() else {})
-
-
 def error_against_n(
     model: Any,
     angles: Sequence[float] = (30, 20, 10, 5),
@@ -129,7 +68,7 @@ def error_against_n(
 
     ``options``, such as ``X`` and ``level``, go to the model's ``sample_size``.
     """
-    result, angles = canvas.result(model), sorted(angles)
+    result, angles = canvas.result(model, outcome_ok=False), sorted(angles)
     plans = [model.sample_size(angle, **options) for angle in angles]
     n, low, high = (
         np.array([getattr(p, end) for p in plans], float) for end in ("n", "low", "high")
@@ -160,12 +99,12 @@ def outliers(model: Any, X: Any, *, ax: Axes | None = None, **arguments: Any) ->
 
     ``arguments`` are those of the model's ``outliers``, such as ``confounds``.
     """
-    result, flagged = canvas.result(model), model.outliers(X, **arguments)
+    result, flagged = canvas.result(model, outcome_ok=False), model.outliers(X, **arguments)
     rows = read_views(result.open(X, RowArguments(), type(model).__name__))
     rows = adjusted(result, rows, encoded_confounds(result, arguments.get("confounds"), rows))
     distances, places = np.sqrt(mean_squares(result, rows).max(axis=0)), np.arange(len(rows))
     ax, size = canvas.axes(ax, (6.4, 3.6)), np.clip(6000 / len(rows), 3, 16)
-    rasterized = len(rows) > _MOST_VECTOR_POINTS
+    rasterized = len(rows) > canvas.MOST_VECTOR_POINTS
     artists = {
         "kept": ax.scatter(
             places[~flagged], distances[~flagged], size, lw=0, alpha=0.6, rasterized=rasterized

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils import estimator_checks as checks
 
-from subcca import GCCA, IntersectionFilter, SparseGCCA, Views
+from subcca import GCCA, GCCAClassifier, GCCARegressor, IntersectionFilter, SparseGCCA, Views
 from tests.checks import assert_same_scores
 
 # The checks fit on noise, about which both estimators rightly warn.
@@ -29,6 +29,8 @@ quiet = pytest.mark.filterwarnings("ignore::UserWarning")
         IntersectionFilter(views=2),
         IntersectionFilter(1, views=2),
         SparseGCCA(views=2),
+        GCCAClassifier(views=2),
+        GCCARegressor(views=2),
     ]
 )
 def test_check_estimator(estimator, check):
