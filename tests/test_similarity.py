@@ -8,7 +8,8 @@ from subcca import GCCA, metrics
 
 @pytest.mark.parametrize("widths", [(5, 8), (90, 70)])
 def test_cka_is_the_alignment_of_gram_matrices(rng, widths):
-    X, Y = (x + 3 for x in planted(rng, n := 40, widths, (2,))[0])
+    n = 40
+    X, Y = (x + 3 for x in planted(rng, n, widths, (2,))[0])
     K, L, H = X @ X.T, Y @ Y.T, np.eye(n) - 1 / n
 
     def biased(K, L):

@@ -334,7 +334,9 @@ class EMResampler(SumResampler):
 
     @cached_property
     def folds(self) -> Array:
-        return self.likelihood.folds(self.moments, self._assign_folds(N_FOLDS))
+        return self.likelihood.folds(
+            self.moments.reduced or self.moments, self._assign_folds(N_FOLDS)
+        )
 
     @property
     def can_bootstrap(self) -> bool:

@@ -40,8 +40,12 @@ def transform(result: FitResult, output: Output, source: Source) -> Any:
             raise ValueError("Dask has no polars frames. Use set_output(transform='pandas').")
         separable = not (result.imputers or result.confound_model or output.is_consensus)
         return source.map(partial(transform, _for_workers(result), output), separable)
-    scoring = partial(predicted_scores, result, together=gives_one_table(source.X))
-    views, scores = _scores(result, source, scoring)
+    own = partial(view_scores, result, together=gives_one_table(source.X))
+    if source.is_on_host:
+        views, scores = _scores(result, source, own)
+        scores = _with_predicted(result, views, scores)
+    else:  # only the rows with missing values come to the host
+        views, scores = _scores(result, source, lambda x: _with_predicted(result, x, own(x)))
     present = [i for i, values in enumerate(scores) if values is not None]
     if isinstance(source.X, Views) and len(present) < len(scores) and not output.is_consensus:
         # The next step of a pipeline needs every column.
@@ -190,9 +194,9 @@ def view_scores(result: FitResult, views: Views, together: bool = False) -> list
     )
 
 
-def predicted_scores(result: FitResult, views: Views, together: bool = False) -> list[Any]:
+def _with_predicted(result: FitResult, views: Views, scores: list[Any]) -> list[Any]:
     """Also for a row that lacks a view: the scores that its other views predict."""
-    scores, structure = view_scores(result, views, together), result.components.structure
+    structure = result.components.structure
     for rows, present, known in by_views_present(views, scores) if result.imputers else ():
         for i, values in enumerate(scores):
             if values is not None and i not in present:

@@ -77,7 +77,7 @@ def _indicators(labels: Array) -> tuple[Array, Array]:
 def labelled_rows(source: Source, y: Any, is_classes: bool) -> tuple[Rows, Outcome]:
     """The rows that count, with repeats merged into weights, so that none is in two folds."""
     if not source.is_on_host or isinstance(source.X, Moments):
-        source.require_sums_suffice("rows")
+        replace(source, missing="error").require_sums_suffice("rows")
     views = source.parse(source.X)[1]
     rows, outcome = source.read(check=True), read_outcome(y, views, is_classes)
     positions = np.arange(rows.n) if rows.positions is None else rows.positions

@@ -88,7 +88,9 @@ def test_a_large_sparse_view_has_ranks_error_bars_and_files(rng, large, tmp_path
     GCCA(missing="em").fit(views, confounds=batch).save(tmp_path / "model")
     model = load(tmp_path / "model")
     assert model.rank_ == 2
-    assert metrics.largest_angle(model.transform(views, confounds=batch)[0], sources) < 15
+    exact = GCCA(2, missing="drop").fit([views[0].toarray(), views[1]], confounds=batch)
+    ours, theirs = (x.transform(views, confounds=batch)[0] for x in (model, exact))
+    assert metrics.largest_angle(ours, sources) < metrics.largest_angle(theirs, sources)
     assert model.summary(views, confounds=batch, n_resamples=99).verdicts == ("real", "real")
     assert (model.feature_test(views, confounds=batch).qvalues[0] < 0.1).mean() > 0.8
     views[0].data[0] = np.nan

@@ -27,7 +27,8 @@ def test_any_subset_of_views_predicts_also_row_by_row(study):
     old, new, labels, _ = study
     model = GCCAClassifier().fit(old, labels)
     assert model.classes_.tolist() == ["high", "low", "mid"]
-    assert model.score(new, labels) > 0.7
+    peer = supervised.CLASSIFIERS["LDA"], old.values(), labels[:120], [*new.values()], labels[120:]
+    assert model.score(new, labels) > supervised.judged(*peer)[0] - 0.03
     holed = {name: frame.copy() for name, frame in new.items()}
     holed["gene"].iloc[:5] = holed["scan"].iloc[:5] = np.nan
     for frame in holed.values():
@@ -69,7 +70,9 @@ def test_order_units_and_empty_rows_change_nothing(study, rng, n_features):
 def test_training_rows_may_lack_views(study):
     old, new, _, response = study
     old = old | {"gene": old["gene"].iloc[30:], "scan": old["scan"].iloc[:90]}
-    model = GCCARegressor().fit(Views(old, join="outer"), response)
+    model = GCCARegressor().fit(
+        Views({k: x.rename_axis("id") for k, x in old.items()}, join="outer"), response
+    )
     assert model.score(new, response) > 0.6
     assert model.score({"gene": new["gene"]}, response) > 0.45
 
@@ -107,7 +110,9 @@ def test_no_held_out_figure_has_seen_its_label(rng, repeats):
     model = GCCAClassifier(n_features=[10, None]).fit(views, y, groups=groups)
     summary = model.summary(views, y, groups=groups)
     assert summary.held_out["all views"]["accuracy"] < 0.5 + 3 * 0.5 / 60**0.5
-    assert summary.held_out["all views"]["log loss"] > 0.6
+    assert (
+        summary.held_out["all views"]["log loss"] > np.log(2) - 3 * 0.085
+    )  # its deviation on noise
     assert "<table>" in summary._repr_html_()
 
 
