@@ -10,6 +10,7 @@ from matplotlib.patches import Circle
 
 from subcca._base import checks
 from subcca._base.kernels import Array
+from subcca._estimators.supervised import OutcomeEstimator
 from subcca._inference.features import FeatureTest, require_own_test
 from subcca._inference.intervals import Intervals
 from subcca._moments.scores import deviations_or_ones
@@ -60,6 +61,7 @@ def loadings(
     if test is not None:
         artists["qvalues"] = _mark_discoveries(ax, artists["bars"], test.qvalues[i][chosen])
         of = "this component" if tested else "any component"
+        of = "the outcome" if isinstance(model, OutcomeEstimator) else of
         caption.append(f"filled where q ≤ {_RATE}, for {of}")
     ax.axvline(0, color="0.4", linewidth=0.8)
     ax.set_yticks(

@@ -10,8 +10,6 @@ from subcca import GCCA, GCCAClassifier, Views, load, metrics
 from subcca._input import blocks
 from tests.checks import assert_same_scores
 
-pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
-
 
 @pytest.fixture
 def modalities(rng):
