@@ -15,7 +15,7 @@ from subcca._moments.value_counts import ValueCounts
 # For each class: its kind of record, the keys that had other names, and those added since.
 _RECORDS: dict[str, tuple[str, dict[str, str], dict[str, Any]]] = {
     "Schema": ("schema", {}, {}),
-    "Layout": ("layout", {}, {"empty": ()}),
+    "Layout": ("layout", {}, {"empty": (), "layers": ()}),
     "Level": ("level", {}, {}),
     "Encoding": ("encoding", {}, {"coded": (), "categorical": True}),
     "Adjustment": ("confound_model", {"own_effect": "single_effect"}, {"single_effect": None}),

@@ -1,6 +1,7 @@
 """``GCCAClassifier`` and ``GCCARegressor``: predict an outcome from any of the views."""
 
 import copy
+import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -115,7 +116,7 @@ class OutcomeEstimator(MultiViewTransformer):
         sample_weight: Any = None,
         groups: Any = None,
     ) -> PredictionSummary:
-        """The fit's choices and, given rows, a cross-validation of the whole procedure."""
+        """The fit's choices and, given its rows, a cross-validation of the whole procedure."""
         given = None if X is None else labelled(self, X, y, sample_weight, confounds, groups)
         return summarize(self._fitted, given, type(self).__name__)
 
@@ -134,6 +135,10 @@ class OutcomeEstimator(MultiViewTransformer):
     def loadings(self) -> "pd.DataFrame":
         """Each column's correlation with its own view's scores, indexed by view and feature."""
         return tables.loadings(self._result)
+
+    def weights(self) -> "pd.DataFrame":
+        """The raw and the standardized weights, as in ``GCCA``."""
+        return tables.weights(self._result)
 
     def top_features(self, n: int = 10, test: FeatureTest | None = None) -> "pd.DataFrame":
         """The ``n`` largest loadings of each component and view, with any ``feature_test``."""
@@ -214,6 +219,10 @@ class GCCAClassifier(ClassifierMixin, OutcomeEstimator):
         """The accuracy."""
         outcome, predicted, weights = self._to_score(X, y, sample_weight, confounds)
         true = np.asarray(outcome.classes)[outcome.values.argmax(axis=1)]
+        if not {*true.tolist()} & {*self.classes_.tolist()}:
+            warnings.warn(
+                f"No label of y is among {self.classes_.tolist()}. Spell them alike.", stacklevel=2
+            )
         return float(
             accuracy_score(true, self.classes_[predicted.argmax(axis=1)], sample_weight=weights)
         )

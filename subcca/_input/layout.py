@@ -19,7 +19,7 @@ SPLIT_BY_VIEW = (
 )
 
 
-@saved_as("layout", "names widths columns named empty")
+@saved_as("layout", "names widths columns named empty layers")
 @dataclass(frozen=True)
 class Layout:
     """What the views are called and how wide they are. Unnamed views are called 0, 1, ..."""
@@ -30,6 +30,8 @@ class Layout:
     named: bool
     # The columns, counted through all views, that had no number and were made constant.
     empty: tuple[int, ...] = field(default=(), compare=False)
+    # If ``Views.from_mudata`` chose them: each view's layer, or None for its ``X``.
+    layers: tuple[str | None, ...] = field(default=(), compare=False)
 
     def shares_names(self, other: "Layout") -> bool:
         """Whether the other's views are matched to these by name, and not by position."""

@@ -66,7 +66,14 @@ class Schema:
     def cut(self, X: Any, model: str, extra_ok: bool = True) -> Views:
         """New rows as views, whose columns may be in any order."""
         if not is_one_table(X):
-            return Views(X).typed_as(self.layout)
+            views, layout = Views(X), self.layout
+            layers = {name: x for name, x in zip(layout.names, layout.layers) if x}
+            if layers and views.is_annotated and not views.layout.layers:
+                raise ValueError(
+                    f"The model was fitted on the layers {layers}, and this would read X. Name "
+                    "them, with Views.from_mudata(mdata, layer=...), or pass adata.to_df(layer)."
+                )
+            return views.typed_as(layout)
         table = Table.read(X, "X", vector_ok=False)
         views = _cut(table, self.positions_in(table, model, extra_ok), self.layout.named)
         return views.typed_as(self.layout)

@@ -59,6 +59,7 @@ class Views:
             vars(self).update(vars(views))
         elif is_mudata(views):
             vars(self).update(vars(self.from_mudata(views, join=join or "outer")))
+            self.layout = replace(self.layout, layers=())
         else:
             self._align(views, join)
         if confounds is not None:
@@ -87,7 +88,7 @@ class Views:
                     views.index, cells, "The cells of the modalities and of the MuData"
                 ).argsort()
             ]
-        views.is_annotated = True
+        views.is_annotated, views.layout = True, replace(views.layout, layers=(*layers.values(),))
         return cls(views, confounds=confounds)
 
     def _align(self, views: Any, join: str | None) -> None:

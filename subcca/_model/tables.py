@@ -54,7 +54,7 @@ def top_features(result: FitResult, n: int, test: FeatureTest | None) -> Any:
         for i, (loadings, weights) in enumerate(zip(components.loadings, components.weights)):
             if a < loadings.shape[1]:
                 labels, order = layout.labels(i), np.argsort(-np.abs(loadings[:, a]), stable=True)
-                if (support := result.solution.support) and not test:
+                if support := result.solution.support:
                     order = order[support[i][order, a]]
                 values = [loadings[:, a], weights[:, a]]
                 values += [test.pvalues[i], test.qvalues[i]] if test else []

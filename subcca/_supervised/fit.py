@@ -40,7 +40,7 @@ class Settings:
     options: Options
 
 
-@saved_as("outcome_fit", "schema settings joint head classes is_vector")
+@saved_as("outcome_fit", "schema settings joint head classes is_vector products")
 @dataclass(frozen=True)
 class OutcomeFit:
     schema: Schema  # of X
@@ -49,6 +49,7 @@ class OutcomeFit:
     head: Head
     classes: Array | None
     is_vector: bool
+    products: Array  # to know the fitted rows by
 
     @cached_property
     def predictors(self) -> FitResult:
@@ -92,6 +93,15 @@ class Labelled(NamedTuple):
         return np.ones(self.rows.n) if weights is None else weights / weights.max()
 
     @property
+    def independent_n(self) -> float:
+        return float(self.data.resampler.independent_n)
+
+    def products(self, fit: FitResult) -> Array:
+        """The mean products of a fit's scores and the outcome, which other rows would not give."""
+        scores = np.nan_to_num(scores_of(fit, self.rows))
+        return np.asarray(scores.mT * self.weights @ self.outcome.values / self.weights.sum())
+
+    @property
     def folds(self) -> Array:
         return stratified_folds(self.data, self.outcome.values, self.outcome.classes is not None)
 
@@ -106,11 +116,11 @@ def fit_outcome(rows: Rows, outcome: Outcome, settings: Settings) -> OutcomeFit:
         fits = [fit_linear(joint, *candidate) for candidate in candidates]
         scores = out_of_fold(fits, joint, folds)
         kind = ResponseHead if outcome.classes is None else ClassHead
-        heads = [kind.fit(own, values, weights) for own in scores]
+        heads = [kind.fit(own, values, weights, labelled.independent_n) for own in scores]
         losses = np.array([_losses(*pair, values) for pair in zip(heads, scores)])
         head = heads[best := _choose(losses, weights, [fit.method for fit in fits])]
         if isinstance(head, ClassHead):
-            head = head.calibrated(scores[best], values, weights)
+            head = head.calibrated(scores[best], values, weights, folds)
     diagnostics, fit = labelled.data.diagnostics, fits[best]
     raised = (*outlier_warnings(diagnostics, settings.options), *fit.warnings)
     fit = replace(
@@ -123,7 +133,10 @@ def fit_outcome(rows: Rows, outcome: Outcome, settings: Settings) -> OutcomeFit:
         whitened=None,
         warnings=raised,
     )
-    return OutcomeFit(rows.schema, settings, fit, head, outcome.classes, outcome.is_vector)
+    found = OutcomeFit(
+        rows.schema, settings, fit, head, outcome.classes, outcome.is_vector, np.zeros(0)
+    )
+    return replace(found, products=labelled.products(found.predictors))
 
 
 def _candidates(
@@ -131,7 +144,8 @@ def _candidates(
 ) -> Iterator[tuple[OutcomeMethod, Options]]:
     """Views that follow the outcome alone get a tuned shrinkage, and linked ones the automatic."""
     moments, both = data.moments, prepare(joint, "rows", options)
-    check_support(both.moments)
+    if not both.moments.ranks[-1]:
+        raise ValueError("y is constant, or explained by the confounds. Check y and confounds=.")
     k = checks.count_or_auto("n_components", settings.n_components) or both.moments.ranks[-1]
     if k > (most := max(both.moments.ranks)):
         raise ValueError(f"These views cannot give {k} components. Ask for at most {most}.")
@@ -173,7 +187,7 @@ def out_of_fold(fits: list[FitResult], rows: Rows, folds: Array) -> list[Array]:
     for i in np.flatnonzero(np.sum(~np.isnan(found[0][..., 0]), axis=1) < 2)[:1]:
         raise ValueError(
             f"{rows.views.layout.view(i)} has too few distinct sample(s) or groups to "
-            "cross-validate. Pass more rows."
+            "cross-validate. Pass more rows, or leave it out."
         )
     return found
 

@@ -53,19 +53,29 @@ class ClassHead(Head):
     exponents: dict[Subset, float]  # of the likelihood, which temper it for each subset of views
 
     @classmethod
-    def fit(cls, scores: Array, outcome: Array, weights: Array) -> "ClassHead":
-        coefficients, covariance, n, df = _regress(scores, outcome, weights)
+    def fit(cls, scores: Array, outcome: Array, weights: Array, n: float) -> "ClassHead":
+        coefficients, covariance, df = _regress(scores, outcome, weights, n)
         return cls(coefficients, covariance, n * (weights @ outcome) / weights.sum(), df, {})
 
-    def calibrated(self, scores: Array, outcome: Array, weights: Array) -> "ClassHead":
-        """Scores that are not Gaussian can make the densities too sure, so flatten them."""
-        m, present, exponents = len(scores), ~np.isnan(scores[..., 0]), {}
+    def calibrated(
+        self, scores: Array, outcome: Array, weights: Array, folds: Array
+    ) -> "ClassHead":
+        """Flatten densities that are too sure of rows which they were not fitted to."""
+        m, present, exponents, heads = len(scores), ~np.isnan(scores[..., 0]), {}, {}
+        for fold in np.unique(folds):
+            train, heads[fold] = folds != fold, self
+            if present[:, train].any(axis=1).all():
+                n = self.counts.sum() * train.mean()
+                heads[fold] = self.fit(scores[:, train], outcome[train], weights[train], n)
         for size in range(1, m + 1):
             few = m <= _MOST_VIEWS_FOR_ALL_SUBSETS or size == 1
             for subset in combinations(range(m if few else size), size):
                 rows = np.flatnonzero(present[list(subset)].all(axis=0))
                 rows = rows[:: len(rows) // _MOST_CALIBRATING_ROWS + 1]
-                logs = self._log_densities(scores[:, rows], subset)
+                logs = np.empty(outcome[rows].shape)
+                for fold, head in heads.items():
+                    test = folds[rows] == fold
+                    logs[test] = head._log_densities(scores[:, rows[test]], subset)
                 exponents[subset] = self._best_exponent(logs, outcome[rows] * weights[rows, None])
         return replace(self, exponents=exponents)
 
@@ -82,7 +92,7 @@ class ClassHead(Head):
     def _log_densities(self, scores: Array, subset: Subset) -> Array:
         table, means, covariance = self._marginal(scores, subset)
         whitener = np.linalg.inv(np.linalg.cholesky(covariance)).T
-        z, spread = table @ whitener, 1 + 1 / self.counts.clip(1e-3)
+        z, spread = table @ whitener, 1 + 1 / self.counts.clip(0.5)
         squares = np.column_stack([np.sum((z - mean) ** 2, axis=1) for mean in means @ whitener])
         tails = (self.df + z.shape[1]) * np.log1p(squares / spread / self.df)
         return np.asarray(-(tails + z.shape[1] * np.log(spread)) / 2)
@@ -107,11 +117,11 @@ class ResponseHead(Head):
     correlations: Array
 
     @classmethod
-    def fit(cls, scores: Array, outcome: Array, weights: Array) -> "ResponseHead":
+    def fit(cls, scores: Array, outcome: Array, weights: Array, n: float) -> "ResponseHead":
         means = np.average(outcome, 0, weights)
         scales = np.sqrt(np.average((outcome - means) ** 2, 0, weights)) + 1e-300
         z = (outcome - means) / scales * (np.ptp(outcome, axis=0) > 0)
-        fitted = _regress(scores, np.column_stack([np.ones(len(z)), z]), weights)
+        fitted = _regress(scores, np.column_stack([np.ones(len(z)), z]), weights, n)
         return cls(*fitted[:2], means, scales, z.T * weights @ z / weights.sum())
 
     def losses(self, predictions: Array, outcome: Array) -> Array:
@@ -125,8 +135,8 @@ class ResponseHead(Head):
         return np.asarray(self.means + (table - coefficients[0]) @ slopes * self.scales)
 
 
-def _regress(scores: Array, design: Array, weights: Array) -> tuple[Array, Array, float, float]:
-    """Each view on the rows that have it. Returns the effective rows and the noise's df too."""
+def _regress(scores: Array, design: Array, weights: Array, n: float) -> tuple[Array, Array, float]:
+    """Each view on the rows that have it; and the noise's df, from ``n`` independent rows."""
     coefficients, residuals, roots = [], [], np.sqrt(weights / weights.sum())[:, None]
     for own in scores:
         present = ~np.isnan(own[:, 0])
@@ -137,13 +147,12 @@ def _regress(scores: Array, design: Array, weights: Array) -> tuple[Array, Array
         coefficients.append(slopes + np.outer(_intercept(design), mean))
         residuals.append(np.nan_to_num(own - design @ coefficients[-1]) * roots)
     table, seen = np.hstack(residuals), np.hstack([*~np.isnan(scores)]) * roots
-    n, size = float(1 / np.sum(roots**4)), table.shape[1]
-    df = max(n - design.shape[1], 1)
-    covariance = table.T @ table / (seen.T @ seen + 1e-300) * (n / df)
+    size, df = table.shape[1], max(n - design.shape[1], 1)
+    covariance = table.T @ table / (seen.T @ seen + 1e-300) * max(n / df, 1)
     # A prior of independent noise, worth half a row for each score, keeps it well conditioned.
     share = size / (size + 2 * df)
     values, vectors = linalg.eigh((1 - share) * covariance + share * np.diag(covariance.diagonal()))
-    return np.hstack(coefficients), vectors * np.abs(values).clip(1e-8) @ vectors.T, n, df
+    return np.hstack(coefficients), vectors * np.abs(values).clip(1e-8) @ vectors.T, df
 
 
 def _intercept(design: Array) -> Array:

@@ -36,10 +36,19 @@ def read_outcome(y: Any, views: Views, is_classes: bool) -> Outcome:
         labels = column_or_1d(
             np.asarray(y, None if hasattr(y, "__array__") else _kind_of(y)), warn=True
         )
+        if np.ma.is_masked(y):
+            labels = np.where(np.ma.getmaskarray(y).ravel(), np.array(None), labels)
         values, classes = _indicators(labels)
+        if "int" in str(getattr(y, "dtype", "")).lower() and classes.dtype.kind == "f":
+            classes = classes.astype(int)  # a missing label had made them floats
     else:
         table = Table.read(y, "y")
-        values, classes = np.array(dense(table.numbers("y")), np.float64), None
+        try:
+            values, classes = np.array(dense(table.numbers("y")), np.float64), None
+        except ValueError as error:
+            raise ValueError(
+                f"{str(error).split('. ')[0]}. Give numbers, or use GCCAClassifier."
+            ) from None
         for row in np.flatnonzero(np.isinf(values).any(axis=1))[:1]:
             raise ValueError(f"y holds infinity at row position {row}. Correct it, or make it NaN.")
     order = row_order("y", y, len(values), len(views), views.index)

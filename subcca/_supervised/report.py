@@ -61,11 +61,22 @@ def summarize(fit: OutcomeFit, labelled: Labelled | None, model: str) -> Predict
             "Each row is predicted by a model that was tuned and fitted without it, in five folds. "
             "A view alone is judged on the rows that have it."
         )
+        if count := len(labelled.data.diagnostics.outliers):
+            notes.append(f"{count:,} outlying row(s) were set aside, and are not in these figures.")
     return PredictionSummary(title, views, held_out, tuple(notes))
 
 
 def refits(fit: OutcomeFit, labelled: Labelled) -> Iterator[tuple[Array, Head, Array]]:
     """Each fold's rows; and a whole new fit's head, and its scores for all rows."""
+    own = labelled.products(fit.predictors)
+    if (
+        own.shape != fit.products.shape
+        or np.abs(own - fit.products).max() > 1e-5 * np.abs(own).max()
+    ):
+        raise ValueError(
+            "These are not the rows, y and weights that the model was fitted on, so refits on them "
+            "would say nothing of it. Pass those, or judge it on new rows with score."
+        )
     rows, outcome, folds = labelled.rows, labelled.outcome, labelled.folds
     settings = replace(fit.settings, options=replace(fit.settings.options, robust=False))
     for test in (folds == fold for fold in np.unique(folds)):

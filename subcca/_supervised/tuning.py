@@ -10,7 +10,6 @@ from subcca._input.views import Views
 
 N_FOLDS = 5
 _RIDGES = np.logspace(-3, 3.5, 14)
-_RESPONSE_BINS = 4
 
 
 def stratified_folds(data: Data, outcome: Array, is_classes: bool) -> Array:
@@ -18,15 +17,14 @@ def stratified_folds(data: Data, outcome: Array, is_classes: bool) -> Array:
     resampler, n = data.resampler, len(outcome)
     strata = outcome.argmax(axis=1) if is_classes else outcome[:, 0]
     if data.diagnostics.dependence == "serial":
-        if not is_classes:
-            edges = np.quantile(strata, np.arange(1, _RESPONSE_BINS) / _RESPONSE_BINS)
-            strata = np.searchsorted(edges, strata)
         runs = np.zeros(n) if data.diagnostics.runs is None else data.diagnostics.runs
+        folds = np.argsort(runs, stable=True).argsort() * N_FOLDS // n
+        if not is_classes or (np.eye(N_FOLDS)[folds].T @ outcome <= 0.7 * outcome.sum(0)).all():
+            return folds
+        # Some class lies mostly in one stretch, so each class is cut on its own.
         places, counts = np.lexsort((runs, strata)).argsort(), np.bincount(strata)
-        shifts = strata * (counts[strata] < N_FOLDS)
-        return (
-            (places - (counts.cumsum() - counts)[strata]) * N_FOLDS // counts[strata] + shifts
-        ) % N_FOLDS
+        within = (places - (counts.cumsum() - counts)[strata]) * N_FOLDS // counts[strata]
+        return (within + strata * (counts[strata] < N_FOLDS)) % N_FOLDS
     groups = np.arange(n) if resampler.groups is None else resampler.groups
     lengths = sum(np.einsum("ij,ij->i", x, x) / x.shape[1] for x in _standardized(data.rows))
     keys = [np.bincount(groups, key) / np.bincount(groups) for key in (lengths, strata)]

@@ -32,7 +32,8 @@ def loadings(
 ) -> Artists:
     """A view's ``top`` loadings in size, with any ``confidence_intervals`` or ``feature_test``.
 
-    ``component`` is by default the one that was tested, or else the first.
+    ``component`` is by default the one that was tested, or else the first. A sparse model
+    shows only the columns that it keeps.
     """
     result = canvas.result(model)
     i, tested = result.schema.layout.position(view), None
@@ -43,7 +44,8 @@ def loadings(
     a = checks.component(component, model.loadings_[i].shape[1])
     canvas.check_intervals(result, intervals)
     values, labels = model.loadings_[i][:, a], result.schema.layout.labels(i)
-    chosen = np.argsort(-np.abs(values), stable=True)[: checks.count("top", top)]
+    chosen, support = np.argsort(-np.abs(values), stable=True), result.solution.support
+    chosen = (chosen[support[i][chosen, a]] if support else chosen)[: checks.count("top", top)]
     chosen, places = chosen[values[chosen].argsort()], np.arange(len(chosen))
     caption = ["loading"]
     if intervals is not None and not intervals.identified[i][a]:

@@ -82,6 +82,10 @@ def components(
         if (table := own[i]) is None:
             raise ValueError(f"X lacks the view {view!r}. Choose another with view=.")
         name = canvas.view_names(result)[i]
+    if table.shape[1] == 1:
+        raise ValueError(
+            "The fit has one component. Plot one view's against another's, with scores."
+        )
     x, y = (table[:, checks.component(a, table.shape[1])] for a in components)
     titles = [f"{name}, component {a}{', out of fold' * out_of_fold}" for a in components]
     return _scatter(x, y, titles, labels, rows, ax)

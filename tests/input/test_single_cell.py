@@ -41,7 +41,9 @@ def test_mudata_with_layers_and_partly_shared_cells(modalities):
     views = Views.from_mudata(mdata, {"RNA": "log"}, confounds=modalities["rna"].obs["batch"])
     assert sparse.issparse(views.blocks[0])
     assert np.nanmax(views.blocks[0].toarray()) == pytest.approx(mdata["rna"].layers["log"].max())
-    mdata.obsm["X_gcca"] = GCCA(2, missing="em", output="consensus").fit_transform(views)
+    mdata.obsm["X_gcca"] = (model := GCCA(2, missing="em", output="consensus")).fit_transform(views)
+    with pytest.raises(ValueError, match=r"fitted on the layers .'rna': 'log'"):
+        model.transform(mdata, confounds=modalities["rna"].obs["batch"])
     assert mdata.obsm["X_gcca"].notna().all().all()
     assert len(Views.from_mudata(mdata, join="inner")) == 250
     assert GCCA(2, missing="drop").fit_transform(mdata).index.equals(mdata.obs_names)

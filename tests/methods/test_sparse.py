@@ -212,7 +212,7 @@ def test_stability_gives_each_columns_frequency(omics):
     assert frequencies.sum() == pytest.approx(12)
     assert frequencies[:12].mean() > 0.7
     assert GCCA().fit(omics).stability(omics, 1).frequencies is None
-    assert len(plot.loadings(model, "gene", test=model.feature_test(omics))["qvalues"]) == 20
+    assert len(plot.loadings(model, "gene", test=model.feature_test(omics))["qvalues"]) == 12
     assert "plans are for dense weights" in model.sample_size(power=0.8, X=omics).reason
 
 

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import signal
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.model_selection import cross_val_score
 
@@ -134,6 +135,33 @@ def test_the_feature_test_holds_its_level_given_confounds(rng, kind):
     assert_rate_at_least(np.hstack(test.pvalues)[10:] > 0.05, 0.95)
     assert (test.qvalues[0][:10] <= 0.1).mean() >= 0.8
     assert "q-value" in model.top_features(3, test)
+
+
+@pytest.mark.simulation
+def test_time_series_of_noise_show_no_skill(rng):
+    skills = []
+    for _ in range(8):
+        *views, y = np.hsplit(
+            signal.lfilter([1], [1, -0.95], rng.normal(size=(300, 36)), 0), [20, 35]
+        )
+        skills.append(GCCARegressor().fit(views, y).summary(views, y).held_out["all views"]["R²"])
+    assert np.mean(skills) < 0
+
+
+def test_the_summary_is_of_the_fitted_rows_and_counts_what_it_leaves_out(study):
+    old, new, labels, response = study
+    with pytest.raises(ValueError, match="not the rows"):
+        GCCAClassifier().fit(old, labels).summary(new, labels)
+    spoiled = [x.mul(1 + 99 * (x.index < 4), axis=0) for x in old.values()]
+    summary = GCCARegressor(robust=True).fit(spoiled, response).summary(spoiled, response)
+    assert "not in these figures" in summary.notes[-1]
+
+
+def test_missing_labels_of_any_type_are_left_out(study):
+    old, y, lacking = study[0], np.arange(120) % 3, np.arange(120) < 10
+    for given in (np.ma.array(y, mask=lacking), pd.Series(y, dtype="Int64").mask(lacking)):
+        model = GCCAClassifier().fit(old, given)
+        assert (model.classes_.dtype.kind, "110 distinct" in model.summary().title) == ("i", True)
 
 
 def test_a_rare_class_is_no_outlier_but_a_typing_error_is(rng):
