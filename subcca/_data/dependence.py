@@ -165,6 +165,9 @@ def shared_cycle(data: Data, weights: list[Array]) -> str:
     views = data.resampler.complete_rows()
     if data.diagnostics.dependence != "serial" or views is None or not all(W.size for W in weights):
         return ""
+    if reduced := data.moments.reduced:
+        parts = zip(reduced.factors, data.moments.factors, weights)
+        weights = [held.weights(factor.directions(W)) for held, factor, W in parts]
     scores = np.sum([block @ W[:, 0] for block, W in zip(views.blocks, weights)], axis=0)
     power = np.abs(fft.rfft(scores - scores.mean())) ** 2
     peak = int(power.argmax())

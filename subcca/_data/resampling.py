@@ -250,7 +250,10 @@ class RowResampler(Resampler):
         if self.groups is not None:
             return None
         # An odd step cannot land on only one of two alternating kinds of row.
-        step, moments = max(len(self.views) // count - 1, 0) | 1, self.moments
+        step, moments = (
+            max(len(self.views) // count - 1, 0) | 1,
+            self.moments.reduced or self.moments,
+        )
         parts = [
             (self.views.blocks[i][::step], moments.means[i], moments.factors[i].weights(W))
             for i, W in directions.items()

@@ -70,8 +70,8 @@ def _sums_of(result: FitResult | None) -> Accumulator | None:
     if result.sums is None:
         raise ValueError(
             "partial_fit cannot add to this model, which has no sums of its rows. It was fitted "
-            "with groups, EM or an empty column; or saved without sensitive=True; or pickled or "
-            "copied with no more rows than columns. Give every batch to partial_fit, starting from "
-            "an unfitted model."
+            "with groups, EM, an empty column or a large sparse view; or saved without "
+            "sensitive=True; or pickled or copied with no more rows than columns. Give every batch "
+            "to partial_fit, starting from an unfitted model."
         )
     return result.sums.copy()

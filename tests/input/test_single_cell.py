@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 
 from benchmarks.scale import single_cells
-from subcca import GCCA, GCCAClassifier, Views, load, metrics
+from subcca import GCCA, GCCAClassifier, IntersectionFilter, Views, load, metrics
 from subcca._input import blocks
 from tests.checks import assert_same_scores
 
@@ -72,7 +72,8 @@ def test_a_large_sparse_view_of_low_rank_is_fitted_exactly(rng, large, given):
             [views[0][:-9], sparse.csr_array(np.full((9, 300), np.nan))], "csr"
         )
     inputs = views, [views[0].toarray(), surface]
-    ours, exact = (GCCA(2, shrinkage=0.3, missing="drop").fit(X, **arguments) for X in inputs)
+    options = {"missing": "drop", "dependence": "serial" if given == "confounds" else "auto"}
+    ours, exact = (GCCA(2, shrinkage=0.3, **options).fit(X, **arguments) for X in inputs)
     assert "principal components" in str(ours.summary())
     assert_same_scores(ours.loadings_, exact.loadings_, 1e-6)
     scores = [model.transform(X, confounds=batch) for model, X in zip((ours, exact), inputs)]
@@ -82,12 +83,15 @@ def test_a_large_sparse_view_of_low_rank_is_fitted_exactly(rng, large, given):
 
 
 @pytest.mark.slow
-def test_a_large_sparse_view_has_ranks_error_bars_and_files(rng, large, tmp_path):
+@pytest.mark.parametrize(("estimator", "absent"), [(GCCA, 100), (IntersectionFilter, 0)])
+def test_a_large_sparse_view_has_ranks_error_bars_and_files(
+    rng, large, tmp_path, estimator, absent
+):
     views, batch, sources = single_cells(rng, 2000, 1000, 10, 2, k=2)
-    views[1][:100] = np.nan
-    GCCA(missing="em").fit(views, confounds=batch).save(tmp_path / "model")
+    views[1][:absent] = np.nan
+    estimator(missing="em").fit(views, confounds=batch).save(tmp_path / "model")
     model = load(tmp_path / "model")
-    assert model.rank_ == 2
+    assert model.sharing(views, confounds=batch)["dimensions"][0] == 2
     exact = GCCA(2, missing="drop").fit([views[0].toarray(), views[1]], confounds=batch)
     ours, theirs = (x.transform(views, confounds=batch)[0] for x in (model, exact))
     assert metrics.largest_angle(ours, sources) < metrics.largest_angle(theirs, sources)
