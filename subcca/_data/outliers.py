@@ -20,7 +20,7 @@ from subcca._spectral.whitening import automatic_shrinkage, whiten
 _GAP_LEVELS = (0.004, 0.001, 0.001)
 _TAIL_ROWS, _LEAST_SPACING = 30, 0.1
 # A row's squared length, over the mean one, below which it cannot turn a component.
-_LEAST_RATIO, _MOSTLY = 2.5, 0.9
+_LEAST_RATIO, _MOSTLY, _WIDE = 2.5, 0.9, 1.5
 _WHITENING_OPERATIONS, _SCREENED_ROWS = 1e8, 5000
 # robust=True: the cut in robust standard deviations, and the components and rounds that it tries.
 _CUT, _COMPONENTS, _ROUNDS, _LEAST_KEPT = 3.8, 5, 10, 0.55
@@ -63,25 +63,38 @@ def extreme_rows(views: Views, moments: Moments, weights: Array | None) -> Array
         ratios[i] = (
             lengths * (n / (lengths.sum() + 1e-300)) / max(_LEAST_RATIO, np.sqrt(n / rank) / 2)
         )
-    if weights is not None:  # the rows carry the roots of their weights
-        shares = weights / weights.max()
-        ratios, distances = ratios * (shares.mean() / shares), distances / shares
-    matter = np.count_nonzero(ratios >= 1, axis=0) >= 2
+    shares = np.ones(n) if weights is None else weights / weights.max()  # rows carry their roots
+    matter = np.count_nonzero(ratios * (shares.mean() / shares) >= 1, axis=0) >= 2
     if not matter.any():
         return nobody
+    found = _beyond_a_gap(distances / shares, moments.widths, matter)
+    wide = [i for i, width in enumerate(moments.widths) if _WIDE * n <= width and moments.ranks[i]]
+    if wide and not len(found):  # strong sources give the lengths a long tail, which hides a gap
+        for i in wide:
+            factor = moments.factors[i]
+            duals = (dense(views.blocks[i]) - moments.means[i]) @ factor.weights(
+                factor.inverse_root.T
+            )
+            distances[i] = reciprocal(np.einsum("ij,ij->i", duals, duals))  # from the others' span
+        found = _beyond_a_gap(distances / shares, moments.widths, matter, each_matters=True)
+    return np.array([i for i in found if not _is_only_rare(views, moments, i)], int)
+
+
+def _beyond_a_gap(
+    distances: Array, widths: tuple[int, ...], matter: Array, each_matters: bool = False
+) -> Array:
     distances /= np.median(distances, axis=1, keepdims=True) + 1e-300
     # Many columns give every row about the same length of noise, which hides the tail's shape.
-    distances -= (1 - 3 * np.sqrt(2 / np.array(moments.widths))).clip(0)[:, None]
-    lengths, count = np.sort(distances, axis=0)[-2].clip(1e-9), min(_TAIL_ROWS, n // 2)
+    distances -= (1 - 3 * np.sqrt(2 / np.array(widths))).clip(0)[:, None]
+    lengths, count = np.sort(distances, axis=0)[-2].clip(1e-9), min(_TAIL_ROWS, len(matter) // 2)
     order = np.argsort(-lengths, stable=True)[: count + len(_GAP_LEVELS) + 1]
     spacings = -np.diff(np.log(lengths[order])) * np.arange(1, len(order))
     for j in range(len(_GAP_LEVELS), 0, -1):
         rest = max(spacings[j : j + count].sum(), count * _LEAST_SPACING)
-        if (1 + spacings[j - 1] / rest) ** -count < _GAP_LEVELS[j - 1] and matter[order[:j]].any():
-            return np.array(
-                [i for i in sorted(order[:j]) if not _is_only_rare(views, moments, i)], int
-            )
-    return nobody
+        enough = matter[order[:j]].sum() >= (j if each_matters else 1)
+        if enough and (1 + spacings[j - 1] / rest) ** -count < _GAP_LEVELS[j - 1]:
+            return np.sort(order[:j])
+    return order[:0]
 
 
 def _is_only_rare(views: Views, moments: Moments, row: int) -> bool:

@@ -115,3 +115,10 @@ def test_gross_rows_do_not_take_their_site_with_them(views):
 def test_outliers_of_a_weighted_fit_need_the_weights(views):
     with pytest.raises(ValueError, match="fitted with sample_weight"):
         GCCA(1).fit(views, sample_weight=np.linspace(1, 2, 400)).outliers(views)
+
+
+@pytest.mark.simulation
+def test_strong_sources_do_not_hide_a_bad_row_of_wide_views(rng):
+    trials = [robust.angle_trial(rng, "wide", "auto", 1, "cluster", 30) for _ in range(15)]
+    clean, textbook, ours = np.median(trials, axis=0)
+    assert ours < 1.2 * clean < textbook / 5
