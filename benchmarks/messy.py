@@ -164,6 +164,8 @@ def validity(runs, names):
             right, covered, inside = (f"{100 * x:.0f}" for x in signal[:, :3].mean(axis=0))
             rates = f"{100 * null[0]:.0f}", f"{100 - 100 * null[1]:.0f}"
             bounded = np.median(signal[:, 4]) < 90
+            if name.endswith("wide"):  # their error bars make other claims: see benchmarks.wide
+                covered, inside, bounded = "-", "-", False
             cells.append((*rates, right, covered, f"{width:.1f}" if bounded else "-", inside))
         shape = f"{SETTINGS[name].n} x {SETTINGS[name].widths}"
         print(row(name, shape, *(" / ".join(column) for column in zip(*cells))), flush=True)

@@ -118,6 +118,7 @@ def test_outliers_of_a_weighted_fit_need_the_weights(views):
 
 
 @pytest.mark.simulation
+@pytest.mark.filterwarnings("ignore:.*set aside")
 def test_strong_sources_do_not_hide_a_bad_row_of_wide_views(rng):
     trials = [robust.angle_trial(rng, "wide", "auto", 1, "cluster", 30) for _ in range(15)]
     clean, textbook, ours = np.median(trials, axis=0)
