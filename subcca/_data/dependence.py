@@ -18,6 +18,7 @@ from subcca._input.blocks import dense
 from subcca._input.views import Views, views_of
 from subcca._moments.moments import Moments
 from subcca._moments.serial import (
+    adjacent_repeats,
     are_autocorrelated,
     contiguous_blocks,
     label_means,
@@ -63,11 +64,14 @@ def allow_for_order(data: Data, dependence: str, weights: list[Array] | None = N
     order = None if runs is None else np.argsort(runs, stable=True)
     units = blocks if groups is not None else (views if order is None else views[order]).blocks
     memory = memory_of(units)
-    if not (declared or memory.is_serial):
+    # Blocks of the memory's length would be too few, but the subjects may not be.
+    labels = None if memory.is_short else adjacent_repeats(units)
+    if not (declared or memory.is_serial or labels is not None):
         return replace(data, diagnostics=replace(data.diagnostics, dependence="runs"))
     inflation = memory.inflation * data.moments.effective_n / resampler.independent_n
     if memory.is_short and memory.length > 1:
         labels = contiguous_blocks(units, memory.length)
+    if labels is not None:
         labels = labels if order is None else labels[order.argsort()]
         groups = labels if groups is None else labels[groups]
     resampler = replace(resampler, groups=groups, inflation=inflation)

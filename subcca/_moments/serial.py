@@ -16,6 +16,8 @@ _MOST_COLUMNS, _WINDOWS, _SHARE, _FEWEST_ROWS, _MOST_ROWS = 512, 8, 64, 1024, 81
 _MOST_CELLS = 2**22
 # Fewer runs than this may as well be classes in a sorted file.
 _FEWEST_RUNS, _SLOW_COSINES, _CHANGE_POINTS = 12, 8, 4
+# Of two groups' means, in standard deviations. Splitting a Gaussian gives 2.7, a uniform law 3.5.
+_SEPARATION = 4
 # The longest cycle of classes that take turns, and the z at which one is believed.
 _MOST_TURNS, _CLEAR_Z = 12, 5.0
 # A partial autocorrelation below this needs no further tap.
@@ -216,6 +218,17 @@ def _jumps_at(rows: Array, runs: Array) -> bool:
     sharp, z = step - smooth, rows @ (rows.T @ smooth)
     error = np.sqrt(np.mean(np.diff(z) ** 2) / 2 / (sharp @ sharp))
     return bool(sharp @ z / (sharp @ sharp) > max(smooth @ z / (smooth @ smooth) / 2, 1.5 * error))
+
+
+def adjacent_repeats(blocks: Sequence[Block]) -> Array | None:
+    """Label the runs of alike rows, if the steps between rows are clearly of two sizes."""
+    steps = np.log(np.sum(np.diff(np.hstack(standardized(blocks)), axis=0) ** 2, axis=1) + 1e-9)
+    ordered, small = np.sort(steps - steps.mean()), np.arange(1, len(steps))
+    explained = ordered.cumsum()[:-1] ** 2 * len(steps) / (small * small[::-1])
+    jumps = steps - steps.mean() > ordered[explained.argmax()]
+    within = (ordered @ ordered - explained.max()) * jumps.var()
+    is_clear = explained.max() > _SEPARATION**2 * within
+    return np.append(0, jumps.cumsum()) if is_clear and jumps.sum() + 1 >= _FEWEST_RUNS else None
 
 
 def contiguous_blocks(blocks: Sequence[Block], length: int) -> Array:

@@ -1,3 +1,5 @@
+import warnings
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -209,3 +211,11 @@ def test_the_noise_level_allows_for_a_few_slow_columns(rng):
 
     summaries = [GCCA(1).fit(views()).summary() for _ in range(40)]
     assert_rate_at_least([s.correlations[0] <= s.noise for s in summaries], 0.9)
+
+
+@pytest.mark.simulation
+@pytest.mark.parametrize("cell", [(3, "gaussian", 45, (300, 100)), (10, "gaussian", 130, (10, 10))])
+def test_a_dozen_subjects_with_replicates_share_nothing(rng, cell):
+    tables = (dependent.views_of(rng, ("repeats", *cell), 0) for _ in range(30))
+    with warnings.catch_warnings(action="ignore"):
+        assert_rate_at_least([GCCA().fit(views).rank_ == 0 for views in tables], 0.95)
