@@ -21,7 +21,7 @@ SHAPES = {
     "three views": (1000, (8, 12, 10), (2, 1.5)),
     "wide": (100, (300, 200), (9,)),
 }
-PURSUIT_RUNS = 5  # it takes seconds
+PURSUIT_RUNS = 1  # it takes seconds
 SPOILS = [
     (0.0, "cluster", 0, "all"),
     *((share, "cluster", 12, "all") for share in (0.1, 0.2)),

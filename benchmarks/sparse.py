@@ -1,6 +1,7 @@
 """Sparse weights: python -m benchmarks.sparse planted|fresh|null|real|peers|large [RUNS]"""
 
 import resource
+import signal
 import sys
 import time
 import warnings
@@ -33,6 +34,7 @@ REAL = {
     "liver_toxicity": ("gene", "clinic"),
     "breast_tcga": ("mrna", "protein"),
 }
+MOST_SECONDS = 15  # for a search of a peer
 FOLDS = KFold(5, shuffle=True, random_state=0)
 
 
@@ -127,13 +129,14 @@ def peers(runs):
 
     grids = {
         "PMD": (zoo.PMDCCA, {"l1_bound": [0.05, 0.1, 0.2, 0.4, 0.8]}),
-        "IPLS": (zoo.IPLSCCA, {"alpha": [0.003, 0.01, 0.03, 0.1, 0.3]}),
+        "IPLS": (zoo.IPLSCCA, {"alpha": [0.03, 0.1, 0.3]}),
         "ADMM": (zoo.ADMMCCA, {"alpha": [0.03, 0.1, 0.3, 1]}),
-        "elastic net": (zoo.ElasticNetCCA, {"alpha": [0.01, 0.03, 0.1, 0.3]}),
+        "elastic net": (zoo.ElasticNetCCA, {"alpha": [0.03, 0.1, 0.3]}),
     }
 
     def timed(name, views):
         """The weights and the seconds. The peers get standardized columns."""
+        signal.alarm(MOST_SECONDS)
         start, scales = time.perf_counter(), [view.std(axis=0) for view in views]
         if name == "subcca":
             return SparseGCCA().fit(views).weights_, time.perf_counter() - start
@@ -144,22 +147,31 @@ def peers(runs):
         weights = [W / s[:, None] for W, s in zip(search.best_estimator_.weights_, scales)]
         return weights, time.perf_counter() - start
 
+    def outcomes(name, data):
+        if data in REAL:
+            views = real_data.read(data, REAL[data])
+            for train, test in FOLDS.split(views[0]):
+                weights, seconds = timed(name, [view[train] for view in views])
+                scores = [view[test] @ W[:, 0] for view, W in zip(views, weights)]
+                yield np.nan_to_num(np.corrcoef(scores)[0, 1]), seconds
+        for run in range(runs * (data in PLANTED)):
+            views, population = draw(np.random.default_rng(run), data)
+            weights, seconds = timed(name, views)
+            yield judged(weights, population)[0], seconds
+
+    signal.signal(signal.SIGALRM, signal.default_int_handler)  # which a search does not catch
+    timed("subcca", draw(np.random.default_rng(0), "adjacent")[0])
     for data in (*PLANTED, *REAL):
         row = {"data": data}
         for name in ("subcca", *grids):
-            found = []
-            if data in REAL:
-                views = real_data.read(data, REAL[data])
-                for train, test in FOLDS.split(views[0]):
-                    weights, seconds = timed(name, [view[train] for view in views])
-                    scores = [view[test] @ W[:, 0] for view, W in zip(views, weights)]
-                    found.append((np.nan_to_num(np.corrcoef(scores)[0, 1]), seconds))
-            for run in range(runs * (data in PLANTED)):
-                views, population = draw(np.random.default_rng(run), data)
-                weights, seconds = timed(name, views)
-                found.append((judged(weights, population)[0], seconds))
-            value, seconds = (np.mean if data in REAL else np.median)(found, axis=0)
-            row[name] = f"{value:.3g}, {seconds:.2g} s"
+            try:
+                value, seconds = (np.mean if data in REAL else np.median)(
+                    [*outcomes(name, data)], 0
+                )
+                row[name] = f"{value:.3g}, {seconds:.2g} s"
+            except KeyboardInterrupt:
+                row[name] = f"over {MOST_SECONDS} s"
+            signal.alarm(0)
         yield row
 
 

@@ -66,6 +66,7 @@ def liver():
 
 def real(_):
     split = breast()
+    judged(GCCAClassifier(), *split)  # which loads the kernels
     for name, model in (
         CLASSIFIERS | {"subcca, 40 columns": GCCAClassifier(n_features=40)}
     ).items():
