@@ -110,6 +110,8 @@ def cka(X: ArrayLike, Y: ArrayLike, *, unbiased: bool = False) -> float:
     It is near 1 on noise when columns outnumber rows. ``unbiased=True`` uses the estimate of HSIC
     by Song et al. (2012), which is near 0 there, and may be negative.
     """
+    if not isinstance(unbiased, bool | np.bool_):
+        raise ValueError(f"unbiased must be True or False; got {unbiased!r:.60}.")
     x, y = _activations(X, Y, 4 if unbiased else 2)
     x, y = (square_root(a @ a.T).T if a.shape[1] > len(a) else a for a in (x, y))
 

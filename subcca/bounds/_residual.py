@@ -68,7 +68,8 @@ def residual_limits(
     delta: float,
 ) -> ResidualLimits:
     df, sizes = integer("n", n, 2) - 1, integers("widths", widths)
-    if sizes.ndim != 1 or not 0 < len(sizes) - 1 == len(correlations) == len(ranks):
+    are_lists = sizes.ndim == 1 and np.iterable(correlations) and np.iterable(ranks)
+    if not (are_lists and 0 < len(sizes) - 1 == len(correlations) == len(ranks)):
         raise ValueError(
             "Give one width for each view, and correlations and a rank for each but the first; "
             f"got the widths {widths!r}."
