@@ -69,6 +69,15 @@ class Rows:
         return len(self.views)
 
     @property
+    def input_positions(self) -> Array:
+        return np.arange(self.n) if self.positions is None else self.positions
+
+    @property
+    def relative_weights(self) -> Array:
+        """The largest is 1; without weights, all are."""
+        return np.ones(self.n) if self.weights is None else self.weights / self.weights.max()
+
+    @property
     def arguments(self) -> tuple[str, ...]:
         """The names of the row arguments that came with the rows."""
         return RowArguments(self.weights, self.confounds, self.groups).names

@@ -66,7 +66,7 @@ def related_to(design: Array, block: Block, rows: Rows, terms: VarianceTerms) ->
 def _related_chunks(
     design: Array, block: Block, rows: Rows, terms: VarianceTerms
 ) -> Iterator[Array]:
-    weights = np.ones(rows.n) if rows.weights is None else rows.weights / rows.weights.max()
+    weights = rows.relative_weights
     lost = (
         0 if rows.confounds is None else np.linalg.matrix_rank(rows.confounds - rows.confounds[0])
     )

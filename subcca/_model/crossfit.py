@@ -47,7 +47,7 @@ def cross_fit(
 ) -> CrossFit:
     """Pool the refits' scores, as they are and rotated onto the full fit's on the training rows."""
     k, full = result.components.k, np.nan_to_num(scores_of(result, rows))
-    weights = np.ones(rows.n) if rows.weights is None else rows.weights / rows.weights.max()
+    weights = rows.relative_weights
 
     def score_split(split: Split) -> tuple[Array, Array]:
         train, test = split
@@ -136,7 +136,7 @@ def _refuse_leaks(train: Array, test: Array, rows: Rows, data: Data) -> None:
 
 
 def _given_splits(cv: Any, views: Views, rows: Rows) -> list[Split]:
-    used = np.arange(rows.n) if rows.positions is None else rows.positions
+    used = rows.input_positions
     if hasattr(cv, "get_n_splits"):
         return _among(used, _split(cv, len(views), used, rows.groups))
     if hasattr(cv, "shape") or all(map(np.isscalar, cv := list(cv))):

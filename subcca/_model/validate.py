@@ -91,7 +91,7 @@ def fitted_data(result: FitResult, source: Source, n: int) -> Data | None:
 def without_outliers(rows: Rows, data: Data) -> Rows:
     if not data.diagnostics.outliers:
         return rows
-    positions = np.arange(rows.n) if rows.positions is None else rows.positions
+    positions = rows.input_positions
     return rows[np.flatnonzero(~np.isin(positions, data.diagnostics.outliers))]
 
 

@@ -79,7 +79,7 @@ class Labelled(NamedTuple):
         rows, seed = choose_encoding(rows)[0], checks.seed(options.random_state)
         data = prepare(rows, "rows", options, seed)
         check_support(data.moments)
-        positions = np.arange(rows.n) if rows.positions is None else rows.positions
+        positions = rows.input_positions
         far, values = np.isin(positions, data.diagnostics.outliers), outcome.values
         if outcome.classes is not None and (2 * (far @ values) > values.sum(axis=0)).any():
             return cls.of(rows, outcome, replace(options, robust=False))  # a rare class is no error
@@ -89,8 +89,7 @@ class Labelled(NamedTuple):
 
     @property
     def weights(self) -> Array:
-        weights = self.rows.weights
-        return np.ones(self.rows.n) if weights is None else weights / weights.max()
+        return self.rows.relative_weights
 
     @property
     def independent_n(self) -> float:

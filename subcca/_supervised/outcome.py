@@ -89,7 +89,7 @@ def labelled_rows(source: Source, y: Any, is_classes: bool) -> tuple[Rows, Outco
         replace(source, missing="error").require_sums_suffice("rows")
     views = source.parse(source.X)[1]
     rows, outcome = source.read(check=True), read_outcome(y, views, is_classes)
-    positions = np.arange(rows.n) if rows.positions is None else rows.positions
+    positions = rows.input_positions
     lacking = np.isnan(outcome.values[positions]).any(axis=1)
     if lacking.any() and (source.missing == "error" or lacking.all()):
         raise ValueError(

@@ -7,8 +7,8 @@ from subcca._base.linalg import reciprocal, square_root
 from subcca._data.prepare import Data
 from subcca._input.blocks import dense
 from subcca._input.views import Views
+from subcca._model.crossfit import N_SPLITS
 
-N_FOLDS = 5
 _RIDGES = np.logspace(-3, 3.5, 14)
 
 
@@ -18,17 +18,17 @@ def stratified_folds(data: Data, outcome: Array, is_classes: bool) -> Array:
     strata = outcome.argmax(axis=1) if is_classes else outcome[:, 0]
     if data.diagnostics.dependence == "serial":
         runs = np.zeros(n) if data.diagnostics.runs is None else data.diagnostics.runs
-        folds = np.argsort(runs, stable=True).argsort() * N_FOLDS // n
-        if not is_classes or (np.eye(N_FOLDS)[folds].T @ outcome <= 0.7 * outcome.sum(0)).all():
+        folds = np.argsort(runs, stable=True).argsort() * N_SPLITS // n
+        if not is_classes or (np.eye(N_SPLITS)[folds].T @ outcome <= 0.7 * outcome.sum(0)).all():
             return folds
         # Some class lies mostly in one stretch, so each class is cut on its own.
         places, counts = np.lexsort((runs, strata)).argsort(), np.bincount(strata)
-        within = (places - (counts.cumsum() - counts)[strata]) * N_FOLDS // counts[strata]
-        return (within + strata * (counts[strata] < N_FOLDS)) % N_FOLDS
+        within = (places - (counts.cumsum() - counts)[strata]) * N_SPLITS // counts[strata]
+        return (within + strata * (counts[strata] < N_SPLITS)) % N_SPLITS
     groups = np.arange(n) if resampler.groups is None else resampler.groups
     lengths = sum(np.einsum("ij,ij->i", x, x) / x.shape[1] for x in _standardized(data.rows))
     keys = [np.bincount(groups, key) / np.bincount(groups) for key in (lengths, strata)]
-    return (np.lexsort((keys[0].round(8), keys[1])).argsort() % N_FOLDS)[groups]
+    return (np.lexsort((keys[0].round(8), keys[1])).argsort() % N_SPLITS)[groups]
 
 
 def tuned_shrinkage(views: Views | None, folds: Array) -> list[float]:
