@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 from benchmarks import real_data
 from benchmarks.simulate import planted
 from subcca import GCCA, IntersectionFilter
+from subcca._base import kernels
 
 settings.register_profile(
     "seeded",
@@ -16,6 +17,8 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+# Tests compare results to the last bit, which can move when a kernel is compiled.
+kernels.DEFERRED_SECONDS = 0
 
 
 @pytest.fixture

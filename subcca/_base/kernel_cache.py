@@ -74,6 +74,9 @@ class CacheFiles:
     folder: Path
     mark: str
 
+    def exist(self) -> bool:
+        return bool(self._named(".nbi"))
+
     def record_checksums(self) -> None:
         for path in self._named(".nbc"):
             with suppress(OSError):

@@ -7,11 +7,13 @@ from itertools import accumulate, pairwise
 import numpy as np
 from scipy.linalg import lapack
 
-from subcca._base.kernels import Array, kernel
+from subcca._base.kernels import Array, deferred_kernel
 from subcca._base.thin import polar, transpose_times
 
 EPSILON = float(np.finfo(np.float64).eps)
 _SMALL = 64
+# Past this width, Lanczos's method is quicker than squaring. A few matrices show its convergence.
+MOST_SQUARED, _WATCHED = 64, 8
 # Samples for each dimension, from which on a covariance needs no shrinkage.
 TALL_RATIO = 10
 
@@ -26,7 +28,7 @@ def _spans(widths: tuple[int, ...]) -> tuple[slice, ...]:
     return tuple(slice(*ends) for ends in pairwise(accumulate(widths, initial=0)))
 
 
-@kernel
+@deferred_kernel
 def reciprocal(scale: Array) -> Array:
     """One over each scale, and 0 for a scale of 0."""
     result = np.zeros(len(scale))
@@ -81,27 +83,74 @@ def top_singular(matrix: Array, count: int) -> tuple[Array, Array, Array]:
     return left[:, :count], values[:count], right[:count].T
 
 
+def singular_values(matrix: Array) -> Array:
+    """All of them, descending; from the Gram matrix, so only to 1e-8 of the largest."""
+    gram = matrix @ matrix.T if len(matrix) <= matrix.shape[1] else matrix.T @ matrix
+    return np.sqrt(np.linalg.eigvalsh(gram)[::-1].clip(0))
+
+
 def largest_eigenvalues(times: Callable[[Array], Array], count: int, size: int) -> Array:
     """The top eigenvalue of each of many positive semidefinite matrices, as a rule to 0.1%.
 
-    ``times`` multiplies each row of a (count, size) array by its own matrix. Lanczos's largest
-    Ritz value needs no reorthogonalization (Paige 1980).
+    ``times`` multiplies each row of a (count, size) array by its own matrix, in single precision.
+    Lanczos's largest Ritz value needs no reorthogonalization (Paige 1980).
     """
-    start = np.random.default_rng(0).standard_normal(size)
-    vectors, previous = np.tile(start / np.linalg.norm(start), (count, 1)), np.zeros((count, size))
-    diagonal, off_diagonal, largest = [], [np.zeros(count)], np.zeros(count)
+    start = np.random.default_rng(0).standard_normal(size, np.float32)
+    vectors, previous = np.tile(start / np.linalg.norm(start), (count, 1)), np.float32(0)
+    diagonal, off_diagonal = np.zeros((2, size + 1, count), np.float32)
+
+    def ritz_values(steps: int, number: int) -> Array:
+        pairs = zip(diagonal[:steps, :number].T, off_diagonal[1 : max(steps, 2), :number].T)
+        return np.array([lapack.dsterf(*pair)[0][-1] for pair in pairs])
+
+    watched = np.zeros(min(count, _WATCHED))
     for step in range(1, size + 1):
-        images = times(vectors) - off_diagonal[-1][:, None] * previous
-        diagonal.append(np.vecdot(images, vectors))
-        images -= diagonal[-1][:, None] * vectors
-        off_diagonal.append(np.linalg.norm(images, axis=1))
-        if step == size or (step >= 16 and step % 8 == 0):
-            pairs = zip(np.transpose(diagonal), np.transpose(off_diagonal[1:-1]))
-            last, largest = largest, np.array([lapack.dsterf(*pair)[0][-1] for pair in pairs])
-            if (largest - last <= 1e-4 * largest).all():
+        images = times(vectors) - off_diagonal[step - 1, :, None] * previous
+        diagonal[step - 1] = np.vecdot(images, vectors)
+        if step >= 12 and step % 4 == 0:
+            last, watched = watched, ritz_values(step, len(watched))
+            if (watched - last).sum() <= 1e-3 * watched.sum():
                 break
-        previous, vectors = vectors, images / (off_diagonal[-1][:, None] + 1e-300)
-    return largest
+        images -= diagonal[step - 1, :, None] * vectors
+        off_diagonal[step] = np.sqrt(np.vecdot(images, images))
+        previous, vectors = vectors, images / (off_diagonal[step, :, None] + 1e-30)
+    return ritz_values(step, count)
+
+
+def spectral_radii(matrices: Array) -> Array:
+    """The top eigenvalue of each of a stack of small matrices whose eigenvalues are not negative.
+
+    It is the root of the trace of the 128th power, which is several times as quick as LAPACK. It is
+    never too low, and 0.5% too high where the top two are equal.
+    """
+    radii = np.ones(len(matrices))
+    for exponent in (1, 8, 64):
+        traces = np.abs(np.einsum("gii->g", matrices)) + 1e-30
+        radii *= traces.astype(np.float64) ** (1 / exponent)
+        matrices = matrices / traces[:, None, None]
+        for _ in range(3 * (exponent < 64)):
+            matrices = matrices @ matrices
+    return radii * np.abs(np.einsum("gij,gji->g", matrices, matrices), dtype=float) ** (1 / 128)
+
+
+def spectral_norms(matrices: Array) -> Array:
+    """The top singular value of each of a stack of single-precision matrices, as a rule to 0.1%."""
+    if matrices.shape[1] > matrices.shape[2]:
+        matrices = matrices.mT
+
+    def times_gram(vectors: Array) -> Array:
+        return (matrices @ (vectors[:, None] @ matrices).mT)[..., 0]
+
+    if matrices.shape[1] > MOST_SQUARED:
+        return np.sqrt(largest_eigenvalues(times_gram, *matrices.shape[:2]))
+    return np.sqrt(spectral_radii(matrices @ matrices.mT.copy()))
+
+
+def split_off(rows: Array, axes: Array) -> tuple[Array, Array]:
+    """The rows in orthonormal coordinates: of the span of a few axes, and of its complement."""
+    reflectors, scales, *_ = lapack.dgeqrf(axes)
+    rotated = lapack.dormqr("L", "T", reflectors, scales, rows.T, 64 * len(rows) + 4160)[0].T
+    return rotated[:, : axes.shape[1]], rotated[:, axes.shape[1] :]
 
 
 def _block_lanczos(matrix: Array, count: int, tolerance: float) -> tuple[Array, Array] | None:

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from subcca._base.kernels import Array, kernel
+from subcca._base.kernels import Array, kernel, numpy_kernel
 
 _FEW_COLUMNS = 12
 
 
-@kernel
+@numpy_kernel(lambda rows, basis, out, _: np.dot(rows.T, basis, out))
 def transpose_times(rows: Array, basis: Array, out: Array, identity_at: int) -> None:
     """Set ``out`` to ``rows.T @ basis``.
 
@@ -36,13 +36,18 @@ def transpose_times(rows: Array, basis: Array, out: Array, identity_at: int) -> 
             out[j, a] = basis[j - skip[0], a] if skip[0] <= j < skip[1] else image[a, j]
 
 
-@kernel
+@numpy_kernel(lambda matrix: _svd_polar(matrix))
 def polar(matrix: Array) -> Array:
     """The nearest matrix with orthonormal columns: ``U V'`` of the SVD."""
     if matrix.shape[1] <= _FEW_COLUMNS:
         result, full_rank = _jacobi_polar(matrix)
         if full_rank:
             return result
+    return _svd_polar(matrix)
+
+
+@numpy_kernel()
+def _svd_polar(matrix: Array) -> Array:
     left, _, right = np.linalg.svd(matrix, full_matrices=False)
     return left @ right
 
@@ -95,7 +100,7 @@ def _make_orthogonal(x: Array, y: Array, height: int) -> float:
     return xy * xy / (xx * yy)
 
 
-@kernel
+@numpy_kernel(np.dot)
 def dot(x: Array, y: Array) -> float:
     total = 0.0
     for i in range(len(x)):
@@ -103,14 +108,14 @@ def dot(x: Array, y: Array) -> float:
     return total
 
 
-@kernel
+@numpy_kernel(lambda target, scale, source: np.add(target, scale * source, target))
 def add_scaled(target: Array, scale: float, source: Array) -> None:
     flat_target, flat_source = target.reshape(-1), source.reshape(-1)
     for i in range(len(flat_target)):
         flat_target[i] += scale * flat_source[i]
 
 
-@kernel
+@numpy_kernel(np.copyto)
 def assign(target: Array, source: Array) -> None:
     """``target[:] = source``, which numba is slow both to compile and to run."""
     for i in range(len(target)):

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from subcca._base.checks import require_memory
-from subcca._base.kernels import Array, kernel
+from subcca._base.kernels import Array, deferred_kernel
 from subcca._base.linalg import TALL_RATIO, reciprocal, top_eigen, top_singular
 from subcca._input.blocks import Block, dense
 from subcca._input.views import Views, views_of
@@ -214,7 +214,7 @@ def _lengths(block: Block, centre: Array, gain: Array) -> Array:
     return lengths
 
 
-@kernel
+@deferred_kernel
 def _add_squares(block: Array, centre: Array, gain: Array, out: Array) -> None:
     for i in range(len(block)):
         total = 0.0

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from subcca._base.kernels import Array
+from subcca._base.linalg import split_off
 from subcca._data.residuals import Residuals, orthonormal, squared_lengths
 from subcca._data.sign_flips import RowFlips, winsorize_rows
 from subcca._spectral.whitening import shrunk_whitener
@@ -57,12 +58,10 @@ class RidgeFlips(RowFlips):
         self._sides, self._layout = [view, Side(y, nuisance, width)], layout
         super().__init__(self._residuals(), weighted=False)
 
-    def remove(self, left: Array, right: Array, count: int) -> None:
+    def remove(self, left: Array, right: Array) -> None:
         for at, (axes, to_side) in enumerate(zip((left, right), self._maps)):
             rows, nuisance, width = self._sides[at]
-            if to_side is not None:
-                axes = np.linalg.qr(to_side @ axes[:, :count], mode="complete")[0]
-            scores, rest = np.hsplit(rows @ axes, [count])
+            scores, rest = split_off(rows, axes if to_side is None else to_side @ axes)
             self._sides[at] = Side(rest, np.hstack([nuisance, scores]), width)
         self._set(self._residuals())
 
@@ -96,6 +95,11 @@ def _equalized(side: Side, units: Array, weighing: _Weighing) -> tuple[Array, Ar
         if not rounds_left or not rows.any():
             break
         root, weight = weighing(rows / np.linalg.norm(rows), 1 / side.width)
+        if counts.max() == 1:  # as below, without the stacks of 1 by 1 matrices
+            lengths, leverage = squared_lengths(root, basis).T
+            weights = weight(lengths / ((1 - leverage).clip(0) + 1e-6))[:, None]
+            rows, nuisance = rows * weights, nuisance * weights
+            continue
         for members in by_size:
             # Residuals are too small by their leverage on the nuisance.
             residual_maker = np.eye(members.shape[1]) - basis[members] @ basis[members].mT
@@ -134,8 +138,6 @@ def _flattening_map(rows: Array) -> Array | None:
 
 def _matrix_function(matrices: Array, function: Callable[[Array], Array]) -> Array:
     """Apply a function to each of a stack of positive semidefinite matrices."""
-    if matrices.shape[-1] == 1:
-        return function(matrices.clip(0))
     values, vectors = np.linalg.eigh(matrices)
     return (vectors * function(values.clip(0))[:, None]) @ vectors.mT
 

@@ -13,14 +13,17 @@ import numpy as np
 from scipy import special
 
 from subcca._base.draws import batch_sizes
-from subcca._base.kernels import Array, kernel
-from subcca._base.linalg import largest_eigenvalues
+from subcca._base.kernels import Array
+from subcca._base.linalg import MOST_SQUARED, largest_eigenvalues, spectral_norms, split_off
 from subcca._data.residuals import Residuals, squared_lengths
 
-FEW_FLIPS = 32
-_TERM_CELLS = 2**22
-# Past this width, Lanczos's method is quicker than forming each draw's matrix.
-_LANCZOS_WIDTH = 64
+# Units past the first many share their signs, so that a draw's cost does not grow with the rows.
+_MOST_SIGNS, _FEWEST_SIGNS, _TERM_CELLS = 128, 40, 2**25
+_LANCZOS_PRODUCTS, _FEW_DRAWS = 48, 8
+# With fewer signs than this, the null is too discrete for a fitted tail.
+FEW_SIGNS = 30
+# The product of the two sides' skewnesses, below which flips need no permutations beside them.
+_SYMMETRIC, _SKEWNESS_ROWS = 0.1, 96
 
 # Draws the largest singular values of a given number of cross-products from a null.
 Null = Callable[[int, np.random.Generator], Array]
@@ -29,53 +32,75 @@ Null = Callable[[int, np.random.Generator], Array]
 class Flips(Protocol):
     """The cross-product ``X'Y`` of two sides, and its null distributions."""
 
+    n_signs: int  # that one flip draws
+
     @property
     def cost(self) -> int:
         """Roughly, the multiplications in one flip."""
 
+    @property
     def observed(self) -> Array:
-        """Return ``X'Y``."""
+        """``X'Y``."""
 
     def nulls(self) -> list[Null]:
         """Return the null distributions, all of which a component must exceed."""
 
-    def remove(self, left: Array, right: Array, count: int) -> None:
-        """Remove the first ``count`` components, given the full singular vectors of ``X'Y``."""
+    def remove(self, left: Array, right: Array) -> None:
+        """Remove the components that have these singular vectors of ``X'Y``."""
 
 
 class RowFlips:
     """Sign flips and permutations of rows or clusters, from the residuals of two blocks."""
 
     def __init__(self, rows: Residuals, weighted: bool) -> None:
-        self._n_units, self._weighted = rows.n_units, weighted
+        self._weighted = weighted
         self._set(rows)
+        affordable = _TERM_CELLS // max(self.observed.size, 1)
+        self.n_signs = min(rows.n_units, _MOST_SIGNS, max(affordable, _FEWEST_SIGNS))
 
     @property
     def cost(self) -> int:
-        return self.x.size * self.y.shape[1]
+        return min(self._cost_of_terms, self._cost_of_rows)
 
+    @cached_property
     def observed(self) -> Array:
         return self.x.T @ self.y
 
     def nulls(self) -> list[Null]:
         # Centred sparse counts are too skewed for flips alone, and permuting is exact for them.
-        return [self._flipped, self._permuted]
+        return [self._flipped] if self._is_symmetric else [self._flipped, self._permuted]
 
-    def remove(self, left: Array, right: Array, count: int) -> None:
-        scores = self.x @ left[:, :count] + self.y @ right[:, :count]
-        rest = replace(self.rows, blocks=[self.x @ left[:, count:], self.y @ right[:, count:]])
+    def remove(self, left: Array, right: Array) -> None:
+        rest = replace(self.rows, blocks=[split_off(self.x, left)[1], split_off(self.y, right)[1]])
+        scores = self.x @ left + self.y @ right
         self._set(rest.without(scores, squared_lengths(*rest.blocks), self._weighted))
 
     def _set(self, rows: Residuals) -> None:
         self.rows, (self.x, self.y) = rows, rows.blocks
-        vars(self).pop("_terms", None)
+        for name in ("observed", "_terms", "_single", "_is_symmetric"):
+            vars(self).pop(name, None)
+
+    @cached_property
+    def _is_symmetric(self) -> bool:
+        """A contrast's sign is arbitrary, so clusters would hide their skewness."""
+        return self.rows.is_mean.all() and _skewness(self.x) * _skewness(self.y) < _SYMMETRIC
+
+    @property
+    def _cost_of_terms(self) -> int:
+        cells = self.x.shape[1] * self.y.shape[1]
+        return cells * (self.n_signs + 4 * _LANCZOS_PRODUCTS)
+
+    @property
+    def _cost_of_rows(self) -> int:
+        p, q = sorted([self.x.shape[1], self.y.shape[1]])
+        return len(self.x) * (_LANCZOS_PRODUCTS * (p + q) if p > MOST_SQUARED else p * (q + 16))
 
     def _flipped(self, count: int, rng: np.random.Generator) -> Array:
-        cells = self.x.shape[1] * self.y.shape[1]
-        if count > FEW_FLIPS and self._n_units * cells <= _TERM_CELLS and not self._is_large:
+        fits = self.n_signs * self.observed.size <= _TERM_CELLS
+        if fits and self._cost_of_terms < self._cost_of_rows and count > _FEW_DRAWS:
             return _flipped_terms(self._terms, count, rng)
-        signs = (_signs(size, self._n_units, rng) for size in self._batches(count))
-        return np.concatenate([self._largest(s[:, self.rows.units]) for s in signs])
+        signs = (_signs(size, self.n_signs, rng) for size in self._batches(count))
+        return np.concatenate([self._largest(s[:, self.rows.units % self.n_signs]) for s in signs])
 
     def _permuted(self, count: int, rng: np.random.Generator) -> Array:
         """Draw by permuting means among means, and contrasts among contrasts.
@@ -84,56 +109,71 @@ class RowFlips:
         """
         is_mean, draws = self.rows.is_mean, []
         for size in self._batches(count):
-            orders, signs = np.empty((size, len(is_mean)), int), np.ones((size, len(is_mean)))
+            orders = np.empty((size, len(is_mean)), int)
             for kind in self.rows.kinds:
                 orders[:, kind] = rng.permuted(np.tile(kind, (size, 1)), axis=1)
-            small_clusters = len(is_mean) <= 4 * self._n_units
-            signs[:, ~is_mean] = _signs(size, int(np.sum(~is_mean)), rng) if small_clusters else 0
+            signs = None
+            if not is_mean.all():
+                small_clusters = len(is_mean) <= 4 * self.rows.n_units
+                signs = np.where(is_mean, 1, _signs(size, len(is_mean), rng) * small_clusters)
             draws.append(self._largest(signs, orders))
         return np.concatenate(draws)
 
-    @property
-    def _is_large(self) -> bool:
-        return min(*self.x.shape, self.y.shape[1]) > _LANCZOS_WIDTH
-
     def _batches(self, count: int) -> list[int]:
-        width = 8 if self._is_large else min(self.x.shape[1], self.y.shape[1])
-        return batch_sizes(count, len(self.x) * width)
+        width = min(self.observed.shape)
+        return batch_sizes(count, len(self.x) * (4 if width > MOST_SQUARED else 2 * width))
 
-    def _largest(self, signs: Array, orders: Array | None = None) -> Array:
+    def _largest(self, signs: Array | None, orders: Array | None = None) -> Array:
         """Return the top singular value of ``X'Y`` with one side signed and reordered."""
-        narrow, wide = sorted([self.x, self.y], key=lambda side: side.shape[1])
-        if not self._is_large:
-            permuted = narrow if orders is None else narrow[orders]
-            return _largest((permuted * signs[..., None]).mT @ wide)
-
-        # Single precision is twice as quick, and its error is far below the null's spread.
-        narrow, wide, signs = (x.astype(np.float32) for x in (narrow, wide, signs))
+        narrow, wide = self._single
+        if narrow.shape[1] <= MOST_SQUARED:
+            moved = narrow if orders is None else narrow.take(orders, axis=0)
+            moved = moved if signs is None else moved * signs[..., None]
+            return spectral_norms(moved.mT @ wide)
+        count, n = (signs if orders is None else orders).shape  # type: ignore[union-attr]
+        places = None if orders is None else orders + n * np.arange(count)[:, None]
+        factors = (
+            [wide @ wide.T] if 2 * wide.shape[1] > n and count > _FEW_DRAWS else [wide, wide.T]
+        )
 
         def times_gram(vectors: Array) -> Array:
-            scores = vectors.astype(np.float32) @ narrow.T
-            if orders is None:
-                return ((scores * signs) @ wide @ wide.T * signs) @ narrow
-            back = (np.take_along_axis(scores, orders, 1) * signs) @ wide @ wide.T * signs
-            np.put_along_axis(scores, orders, back, 1)
+            scores = vectors @ narrow.T
+            moved = scores if places is None else scores.take(places)
+            moved = moved if signs is None else moved * signs
+            for factor in factors:
+                moved = moved @ factor
+            moved = moved if signs is None else moved * signs
+            if places is None:
+                return moved @ narrow
+            scores.put(places, moved)
             return scores @ narrow
 
-        return np.sqrt(largest_eigenvalues(times_gram, len(signs), narrow.shape[1]))
+        return np.sqrt(largest_eigenvalues(times_gram, count, narrow.shape[1]))
+
+    @cached_property
+    def _single(self) -> list[Array]:
+        """The narrow side and the wide one. Single precision errs far below the null's spread."""
+        return [x.astype(np.float32) for x in sorted([self.x, self.y], key=lambda x: x.shape[1])]
 
     @cached_property
     def _terms(self) -> Array:
-        """Each unit's cross-product, so that many flips are one matrix product."""
-        terms = np.zeros((self._n_units, self.x.shape[1], self.y.shape[1]))
-        _add_outer_products(self.x, self.y, self.rows.units, terms)
+        """The cross-product for each sign, so that many flips are one matrix product."""
+        labels = self.rows.units % self.n_signs
+        order, ends = labels.argsort(), np.bincount(labels, minlength=self.n_signs).cumsum()
+        narrow, wide = (x[order] for x in self._single)
+        terms = np.empty((self.n_signs, narrow.shape[1], wide.shape[1]), np.float32)
+        for term, start, end in zip(terms, [0, *ends.tolist()], ends.tolist()):
+            np.dot(narrow[start:end].T, wide[start:end], term)
         return terms
 
 
-@kernel
-def _add_outer_products(x: Array, y: Array, units: Array, terms: Array) -> None:
-    for row, unit in enumerate(units):
-        for a in range(x.shape[1]):
-            for b in range(y.shape[1]):
-                terms[unit, a, b] += x[row, a] * y[row, b]
+def _skewness(rows: Array) -> float:
+    """Of the products between some of the rows, which is Mardia's (1970) measure, standardized."""
+    some = rows[:: max(len(rows) // _SKEWNESS_ROWS, 1)]
+    products = some @ some.T
+    np.fill_diagonal(products, 0)
+    squares = products * products
+    return abs(np.vdot(squares, products)) * len(some) / (squares.sum() + 1e-100) ** 1.5
 
 
 class FoldFlips:
@@ -147,22 +187,22 @@ class FoldFlips:
         counts, means = folds[:, -1, -1], folds[:, -1].sum(axis=0) / folds[:, -1, -1].sum()
         shares = (counts / counts.sum())[:, None, None]
         products = (folds[:, x][:, :, y] - means[x, None] * folds[:, -1:, y]) @ whitener
-        self.total = products.sum(axis=0)
-        self.terms = (products - shares * self.total) / np.sqrt(1 - shares) if centred else products
+        self.observed, self.n_signs = products.sum(axis=0), len(folds)
+        if centred:
+            products = (products - shares * self.observed) / np.sqrt(1 - shares)
+        self.terms = products.astype(np.float32)
 
     @property
     def cost(self) -> int:
-        return self.total.size * (len(self.terms) + min(self.total.shape))
-
-    def observed(self) -> Array:
-        return self.total
+        return self.observed.size * (self.n_signs + 4 * _LANCZOS_PRODUCTS)
 
     def nulls(self) -> list[Null]:
         return [partial(_flipped_terms, self.terms)]
 
-    def remove(self, left: Array, right: Array, count: int) -> None:
-        self.total = left[:, count:].T @ self.total @ right[:, count:]
-        self.terms = left[:, count:].T @ self.terms @ right[:, count:]
+    def remove(self, left: Array, right: Array) -> None:
+        left, right = (split_off(np.eye(len(axes)), axes)[1] for axes in (left, right))
+        self.observed = left.T @ self.observed @ right
+        self.terms = left.T.astype(np.float32) @ self.terms @ right.astype(np.float32)
 
 
 def winsorize_rows(rows: Array, n: int, mean_square: float) -> Array:
@@ -181,17 +221,15 @@ def winsorize_rows(rows: Array, n: int, mean_square: float) -> Array:
 
 
 def _flipped_terms(terms: Array, count: int, rng: np.random.Generator) -> Array:
-    signs = (
-        _signs(size, len(terms), rng) for size in batch_sizes(count, terms[0].size + len(terms))
-    )
-    return np.concatenate([_largest(np.tensordot(s, terms, axes=1)) for s in signs])
+    flat, draws = terms.reshape(len(terms), -1), []
+    # Each batch reads all the terms, so even large ones take several draws at a time.
+    for size in batch_sizes(count, min(terms[0].size + len(terms), 2**15)):
+        sums = (_signs(size, len(terms), rng) @ flat).reshape(size, *terms.shape[1:])
+        ends = np.cumsum(batch_sizes(size, 4 * terms[0].size))[:-1]
+        draws += map(spectral_norms, np.split(sums, ends))
+    return np.concatenate(draws)
 
 
 def _signs(count: int, size: int, rng: np.random.Generator) -> Array:
-    return rng.integers(0, 2, (count, size)) * 2.0 - 1.0
-
-
-def _largest(matrices: Array) -> Array:
-    if matrices.shape[-2] > matrices.shape[-1]:
-        matrices = matrices.mT
-    return np.sqrt(np.linalg.eigvalsh(matrices @ matrices.mT)[..., -1])
+    bits = np.unpackbits(rng.integers(256, size=(count, -(-size // 8)), dtype=np.uint8), 1, size)
+    return bits * np.float32(2) - np.float32(1)

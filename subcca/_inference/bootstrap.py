@@ -1,6 +1,7 @@
 """The linearized multiplier bootstrap (docs/inference.md, "Certificates", steps 2 to 5)."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg, special
@@ -9,6 +10,7 @@ from subcca._base.checks import require_memory
 from subcca._base.kernels import Array
 from subcca._base.linalg import spans, square_root, top_singular
 from subcca._data.resampling import Resampler, df_left
+from subcca._data.residuals import orthonormal
 from subcca._inference.linearization import Linearization
 from subcca._spectral.derivatives import as_rows, lmul, project, rmul
 
@@ -24,7 +26,7 @@ _ROUNDING = 1e-11
 class LinearizedBootstrap:
     """An unshrunk fit, its first-order change for each fold, and its ties and local optima.
 
-    The caller may pass ``vectors`` of each view to ``influence``, besides those of the fit.
+    A given ``influence`` must have the linearization's probes among its own.
     """
 
     def __init__(
@@ -33,17 +35,14 @@ class LinearizedBootstrap:
         resampler: Resampler,
         level: float,
         *,
-        vectors: list[Array] | None = None,
+        influence: "Influence | None" = None,
         gaussian: bool = False,
         per_component: bool = False,
     ) -> None:
         self.level = level
         self.blocks, self.directions = linearization.blocks, linearization.directions
-        self.outlier = dominant_row(resampler, self.directions)
-        probes = linearization.probes
-        if vectors:
-            probes = [np.hstack(pair) for pair in zip(probes, vectors)]
-        self.influence = Influence(resampler, probes, gaussian)
+        self.influence = influence or Influence(resampler, linearization.probes, gaussian)
+        self.outlier = self.influence.dominant_row(self.directions)
         perturbation = linearization.jvp(self.influence, self._is_insignificant, per_component)
         self.dW, steps, self.is_tied, self.alternatives, self.variant = perturbation
         self._steps = [_largest_errors(E) for E in steps if np.linalg.norm(E) > _NEGLIGIBLE]
@@ -140,7 +139,7 @@ class Influence:
         self._df_left = df_left(self.moments)
         self._bases = [np.linalg.qr(probe)[0] for probe in probes]
         right = linalg.block_diag(*self._bases)
-        self._n_folds = int(np.clip(_FOLD_CELLS // right.size, _FEWEST_FOLDS, _MOST_FOLDS))
+        self._n_folds = count_folds(self._bases)
         require_memory(12 * self._n_folds * right.size, "Resampling", "Fit fewer components.")
         # Fitted residuals are too small, by the share of the rows that the weights use up.
         self.df_correction = 1 / np.sqrt((1 - np.sort(ranks)[-2:].sum() / self._df) * self._df_left)
@@ -159,6 +158,15 @@ class Influence:
     def __call__(self, view: int, vectors: Array) -> Array:
         """Return ``D[:, view] @ vectors``, with the folds along the middle axis."""
         return rmul(self._values[view], self._bases[view].T @ vectors)
+
+    def dominant_row(self, directions: list[Array]) -> str:
+        """As the function. Among many rows, one pass can clear all that the probes span."""
+        return "" if self._has_even_rows else dominant_row(self.resampler, directions)
+
+    @cached_property
+    def _has_even_rows(self) -> bool:
+        are_many = self.moments.n > 200 * max(basis.shape[1] for basis in self._bases)
+        return are_many and not self.resampler.dominant_row(self._bases)
 
     def on_variances(self) -> list[Array]:
         """The influence values for the variance of each view's standardized columns."""
@@ -180,6 +188,18 @@ class Influence:
         noise += lmul(basis, (inner + inner.T) / np.sqrt(2)) - project(basis, noise)
         size = self.df_correction / np.sqrt(self._n_folds * self._df / self._df_left)
         return rmul(lmul(root.T, noise), coordinates * size)
+
+
+def probes_of(linearizations: Sequence[Linearization], vectors: list[Array]) -> list[Array]:
+    """Return a basis for each view of all these linearizations' probes, and of its vectors."""
+    views = zip(vectors, *(linearization.probes for linearization in linearizations))
+    return [orthonormal(np.hstack(parts)) for parts in views]
+
+
+def count_folds(probes: Sequence[Array]) -> int:
+    """Return how many folds' products with these probes fit in their budget."""
+    cells = sum(map(len, probes)) * sum(probe.shape[1] for probe in probes)
+    return int(np.clip(_FOLD_CELLS // max(cells, 1), _FEWEST_FOLDS, _MOST_FOLDS))
 
 
 def dominant_row(resampler: Resampler, directions: list[Array]) -> str:

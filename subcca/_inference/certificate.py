@@ -8,11 +8,11 @@ import numpy as np
 
 from subcca._base.draws import Draws
 from subcca._base.kernels import Array
-from subcca._base.linalg import largest_angles, spans
+from subcca._base.linalg import largest_angles, spans, spectral_radii
 from subcca._base.text import percent, table
 from subcca._base.thin import polar
 from subcca._data.resampling import Resampler
-from subcca._inference.bootstrap import Influence, LinearizedBootstrap, satterthwaite_df
+from subcca._inference.bootstrap import Influence, LinearizedBootstrap, probes_of, satterthwaite_df
 from subcca._inference.linearization import Linearization
 from subcca._spectral.derivatives import lmul
 
@@ -21,6 +21,7 @@ TARGETS = {"leading": "the true subspace", "shared": "everything that the view s
 _TIED = "the last component is too close to the next one, or to noise"
 _LOCAL_OPTIMUM = "a different solution fits almost as well"
 _ORTHOGONAL = "the error could reach a right angle"
+_NEGLIGIBLE = 0.05  # a distance to the unshrunk fit, in standard errors
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -121,13 +122,15 @@ def resampled_bounds(
     level: float,
     gaussian: bool,
     draws: Draws,
+    influence: Influence | None = None,
 ) -> list[Bound]:
     """Return each view's bound: a quantile of its angles to draws of the true subspace.
 
     The draws are centred on the unshrunk fit of these rows. So shrinkage bias counts in full, and
     the rows need not be the fitted ones.
     """
-    fit = LinearizedBootstrap(linearization, resampler, level, vectors=fitted, gaussian=gaussian)
+    influence = influence or Influence(resampler, probes_of([linearization], fitted), gaussian)
+    fit = LinearizedBootstrap(linearization, resampler, level, influence=influence)
     bases, errors = fit.subspace_errors()
     inflations, unidentified = fit.inflate_near_ties(errors, fit.damping(errors))
     bounds = []
@@ -177,33 +180,64 @@ class _Angles:
         view: int,
     ) -> None:
         tau, along = influence.tau[view], basis @ (basis.T @ fitted)
-        self.W = np.linalg.qr(along + tau * (fitted - along))[0]
-        self.E, self.centres = tau * E, [basis]
+        self.W = plane = np.linalg.qr(along + tau * (fitted - along))[0]
+        centres, self.metric = [basis], None
         if other is not basis:
             other = np.linalg.qr(other)[0]
-            self.centres.append(other @ polar(other.T @ basis))
-        self.df, self.plane = satterthwaite_df(np.sum(E**2, axis=1)), None
-        if np.linalg.norm(fitted - along) > 1e-5:
+            centres.append(other @ polar(other.T @ basis))
+        self.df = satterthwaite_df(squares := np.vecdot(E, E))
+        if np.linalg.norm(fitted - along) > max(_NEGLIGIBLE * np.sqrt(squares.sum()), 1e-5):
             # Two subspaces that lie apart make an angle that depends on the covariance too.
-            self.plane = np.linalg.qr(np.hstack([basis, fitted]))[0]
-            metric = influence(view, self.plane)[spans(influence.moments.ranks)[view]]
-            self.metric = lmul(self.plane.T, metric).swapaxes(0, 1).copy()
+            plane = np.linalg.qr(np.hstack([basis, fitted]))[0]
+            metric = influence(view, plane)[spans(influence.moments.ranks)[view]]
+            self.metric = lmul(plane.T, metric).swapaxes(0, 1).copy()
             self.df = min(self.df, satterthwaite_df(np.sum(self.metric**2, axis=(1, 2))))
+        # An angle needs only coordinates in this plane, and the Gram matrix of what is outside it.
+        E = tau * E.reshape(len(E), *basis.shape)
+        self.fitted, self.inside = plane.T @ self.W, plane.T @ E
+        outside = E - plane @ self.inside
+        self.outside, self.centres = outside.astype(np.float32), []
+        for centre in centres:
+            rest = centre - plane @ (plane.T @ centre)
+            self.centres.append((plane.T @ centre, rest.T @ rest, rest.T @ outside))
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        multipliers = rng.standard_normal((count, len(self.E)))
+        multipliers = rng.standard_normal((count, len(self.inside)))
         multipliers *= np.sqrt(self.df / rng.chisquare(self.df, (count, 1)))
-        if self.plane is None:
-            return self._angles(multipliers)
+        inside, outside = (_mixed(multipliers, x) for x in (self.inside, self.outside))
+        gram, squares = (outside.mT @ outside).astype(np.float64), np.zeros(count)
         # Shrinkage can amplify the unshrunk fit's error, so that may point either way.
-        return np.maximum(self._angles(multipliers), self._angles(-multipliers))
+        for sign in (1,) if self.metric is None else (1, -1):
+            root = (
+                None
+                if self.metric is None
+                else _inverse_root(_mixed(sign * multipliers, self.metric))
+            )
+            for centre, rest, cross in self.centres:
+                cross, truths = _mixed(sign * multipliers, cross), centre - sign * inside
+                outside_gram = gram + rest - cross - cross.mT
+                squares = np.maximum(squares, self._squared_sines(truths, outside_gram, root))
+        return np.degrees(np.arcsin(np.sqrt(squares.clip(0, 1))))
 
-    def _angles(self, multipliers: Array) -> Array:
-        errors = (multipliers @ self.E).reshape(len(multipliers), len(self.W), -1)
-        W, truths = self.W, np.array([centre - errors for centre in self.centres])
-        if self.plane is not None:
-            values, axes = np.linalg.eigh(np.tensordot(multipliers, self.metric, 1))
-            corrections = self.plane @ (axes * np.expm1(values[:, None].clip(-8, 8) / -2)) @ axes.mT
-            W, truths = (x + corrections @ (self.plane.T @ x) for x in (W, truths))
-            W = np.linalg.qr(W)[0]
-        return largest_angles(W, truths).max(axis=0)
+    def _squared_sines(self, truths: Array, outside_gram: Array, root: Array | None) -> Array:
+        """Of the largest angle to each truth, after any ``root`` has changed the plane's metric."""
+        missed = outside_gram
+        if root is not None:
+            W, truths = root @ self.fitted, root @ truths
+            residuals = truths - W @ np.linalg.solve(W.mT @ W, W.mT @ truths)
+            missed = outside_gram + residuals.mT @ residuals
+        return spectral_radii(np.linalg.solve(outside_gram + truths.mT @ truths, missed))
+
+
+def _mixed(multipliers: Array, stack: Array) -> Array:
+    flat = multipliers.astype(stack.dtype, copy=False) @ stack.reshape(len(stack), -1)
+    return flat.reshape(len(multipliers), *stack.shape[1:])
+
+
+def _inverse_root(changes: Array) -> Array:
+    """``exp(-D / 2)`` for each symmetric ``D``, by scaling and squaring; it stays invertible."""
+    sizes = np.sqrt(np.einsum("gij,gij->g", changes, changes) / changes.shape[1])
+    steps = changes * (-1 / 8 / np.maximum(sizes / 3, 1))[:, None, None]
+    root = np.eye(steps.shape[1]) + steps + steps @ steps / 2
+    root = root @ root
+    return root @ root

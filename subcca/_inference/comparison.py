@@ -1,40 +1,54 @@
 """The two sides of a test, one view and some others, and the sign flips that suit their shape."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 
 from subcca._base.kernels import Array
+from subcca._base.linalg import cholesky
 from subcca._data.resampling import MIN_UNSHRUNK_RATIO, Resampler
 from subcca._data.residuals import Residuals, squared_lengths
 from subcca._data.ridge_flips import RidgeFlips, Side, in_ridge_metric
 from subcca._data.sign_flips import Flips, FoldFlips, RowFlips, winsorize_rows
 from subcca._moments.folds import N_FOLDS
-from subcca._spectral.whitening import Whitening, shrunk_whitener, whiten
+from subcca._spectral.whitening import BlockMatrix, Whitening, shrunk_whitener, whiten
 
-# The last set of views in the ridge metric. The tests of each view against the rest share it.
-RidgeCache: TypeAlias = dict[Hashable, tuple[dict[int, Side], Residuals]]
-Stage: TypeAlias = tuple[Whitening, Resampler, RidgeCache]
+
+@dataclass(eq=False)
+class Stage:
+    """Rows that a component must convince from step ``first`` on, and what their tests share."""
+
+    whitening: Whitening
+    resampler: Resampler
+    first: int
+    # The last set of views in the ridge metric.
+    ridge: dict[tuple[int, ...], tuple[dict[int, Side], Residuals]] = field(default_factory=dict)
+
+    @cached_property
+    def unshrunk(self) -> BlockMatrix:
+        return self.whitening.unshrunk
+
+    @cached_property
+    def precision(self) -> Array | None:
+        """The inverse of all views' whitened covariance, if that is well conditioned."""
+        roots = cholesky(self.unshrunk.matrix)
+        return roots[1] @ roots[1].T if roots and np.abs(roots[1]).max() < 1e3 else None
 
 
 class Comparison:
     """One view, of rank ``p``, against some others, of total rank ``q``."""
 
-    def __init__(
-        self,
-        whitening: Whitening,
-        resampler: Resampler,
-        cache: RidgeCache,
-        view: int,
-        others: Sequence[int],
-    ) -> None:
-        self.whitening, self.resampler, self.view, self.others = whitening, resampler, view, others
-        self.moments, self.R, self.cache = whitening.moments, whitening.unshrunk, cache
-        self.span, self.rest = self.R.spans[view], self.R.positions(others)
-        self.p, self.q = self.R.sizes[view], len(self.rest)
+    def __init__(self, stage: Stage, view: int, others: Sequence[int]) -> None:
+        self.stage, self.view, self.others = stage, view, others
+        self.whitening, self.resampler, self.R = stage.whitening, stage.resampler, stage.unshrunk
+        self.moments, self.span = self.whitening.moments, self.R.spans[view]
+        self.p, self.q = self.R.sizes[view], sum(self.R.sizes[j] for j in others)
+
+    @cached_property
+    def rest(self) -> Array:
+        return self.R.positions(self.others)
 
     @cached_property
     def whitener(self) -> Array:
@@ -53,10 +67,9 @@ class Comparison:
 
     def ridge_flips(self) -> Flips:
         views = tuple(sorted((self.view, *self.others)))
-        if views not in self.cache:
-            self.cache.clear()
-            self.cache[views] = self._in_ridge_metric(views)
-        sides, layout = self.cache[views]
+        if views not in self.stage.ridge:
+            self.stage.ridge = {views: self._in_ridge_metric(views)}
+        sides, layout = self.stage.ridge[views]
         return RidgeFlips(sides[self.view], [sides[j] for j in self.others], layout)
 
     def unshrunk_flips(self, centred: bool, n_folds: int = N_FOLDS) -> Flips:
@@ -67,7 +80,7 @@ class Comparison:
             return flips
         blocks = (self._rows(i).copy() for i in (self.view, *self.others))
         x, *rest = (winsorize_rows(z, n, float(np.vdot(z, z)) / n) for z in blocks)
-        y = np.hstack(rest) @ self.whitener
+        y = np.hstack(rest) @ self.whitener if len(rest) > 1 else rest[0]
         few = min(resampler.n_units, self.moments.effective_n) < MIN_UNSHRUNK_RATIO * dimensions
         groups = resampler.groups
         rows, lengths = Residuals.of([x, y, self._nuisance], groups), squared_lengths(x, y)
@@ -102,9 +115,9 @@ class Comparison:
         return self.resampler.rows[:, self.R.spans[view]]
 
 
-def stages_of(whitening: Whitening, resampler: Resampler) -> list[tuple[Stage, int]]:
-    """Return the stages of a test, with the fit's shrinkage, and the first component of each."""
+def stages_of(whitening: Whitening, resampler: Resampler) -> list[Stage]:
+    """Return the stages of a test, with the fit's shrinkage."""
     return [
-        ((whitening if s is resampler else whiten(s.moments, whitening.shrinkage), s, {}), first)
+        Stage(whitening if s is resampler else whiten(s.moments, whitening.shrinkage), s, first)
         for s, first in resampler.stages
     ]

@@ -1,6 +1,7 @@
 """The largest correlation of independent Gaussian views: by Tracy-Widom, or by simulation."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,14 +18,24 @@ from subcca._spectral.whitening import BlockMatrix
 
 # The mean, standard deviation and skewness of the Tracy-Widom law for real matrices.
 _MEAN, _DEVIATION, _SKEWNESS = -1.2065335745820, 1.2679830576869, 0.2934645240
-LEVEL = 0.95
-_OPERATIONS, _FEWEST_DRAWS, _MOST_DRAWS = 1e9, 8, 200
+LEVEL, _CLEAR_ERRORS = 0.95, 5
+_OPERATIONS, _FEWEST_DRAWS, _MOST_DRAWS = 1e8, 8, 40
 
 
+@lru_cache(maxsize=256)
 def upper_quantile(level: float, skewness: float) -> float:
     """The point that a standardized gamma variable of this skewness exceeds with this chance."""
     shape = 4 / skewness**2
     return float((special.gammainccinv(shape, level) - shape) / np.sqrt(shape))
+
+
+def clear_margin(level: float, count: int) -> float:
+    """The standard deviations above ``count`` draws of a top singular value that settle a test.
+
+    Its skewness is from 0.3 (Tracy-Widom) to 1 (one column on each side).
+    """
+    quantile = upper_quantile(level, 0.8)
+    return quantile + _CLEAR_ERRORS * np.sqrt((1 + 0.75 * quantile**2) / count)
 
 
 def noise_threshold(n: ArrayLike, p: ArrayLike, q: ArrayLike, level: float) -> Array:
@@ -35,6 +46,13 @@ def noise_threshold(n: ArrayLike, p: ArrayLike, q: ArrayLike, level: float) -> A
     centre, spread, valid = _logit_law(n, p, q)
     quantile = _MEAN + _DEVIATION * upper_quantile(level, _SKEWNESS)
     return np.where(valid, np.sqrt(special.expit(centre + spread * quantile)), 1.0)
+
+
+@lru_cache(maxsize=256)
+def noise_thresholds(n: float, p: int, q: int, level: float) -> Array:
+    """The same for each correlation, once the stronger ones are removed."""
+    steps = np.arange(min(p, q))
+    return noise_threshold(n - steps, p - steps, q - steps, level)
 
 
 def noise_pvalue(n: ArrayLike, p: ArrayLike, q: ArrayLike, correlation: Array) -> Array:
@@ -94,7 +112,8 @@ class NullModel:
             return self.for_sharing().ceiling(k, connected)
         if len(self.ranks) == 2 and not self.maps:
             return float(noise_threshold(self.n, self.ranks[0], self.ranks[1], 1 - LEVEL))
-        count = int(np.clip(_OPERATIONS / sum(self.ranks) ** 3, _FEWEST_DRAWS, _MOST_DRAWS))
+        cost = sum(self.ranks) ** 3 + 10_000 * len(self.ranks) ** 2
+        count = int(np.clip(_OPERATIONS / cost, _FEWEST_DRAWS, _MOST_DRAWS))
         rng = np.random.default_rng(0)
         k = min(max(k, 1), *self.ranks) if self.maps else 1  # shrinkage can reorder correlations
         draws = np.arctanh(

@@ -1,6 +1,7 @@
 """A p-value for each component in turn, from sign flips with the earlier components removed."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations, product
 from typing import NamedTuple
 
@@ -8,17 +9,22 @@ import numpy as np
 
 from subcca._base.draws import Draws
 from subcca._base.kernels import Array
+from subcca._base.linalg import singular_values, top_singular
 from subcca._base.text import table
 from subcca._data.resampling import MIN_UNSHRUNK_RATIO, Resampler
+from subcca._data.sign_flips import FEW_SIGNS, Flips
 from subcca._inference.comparison import Comparison, stages_of
+from subcca._inference.null import clear_margin
 from subcca._input.connection import neighbours
 from subcca._moments.folds import N_FOLDS
 from subcca._spectral.components import Components
 from subcca._spectral.whitening import Whitening
 
 _MOST_FOLDS, _FOLD_CELLS = 256, 2**23
-# Permutations stop after a few draws if the statistic is this many standard deviations above them.
-_FEW_PERMUTATIONS, _CLEAR_MARGIN = 32, 8
+# Draws stop once this many have reached the statistic, or once it is far beyond their tail.
+_FIRST_DRAWS, _EXCEEDANCES = 32, 50
+# Past this p-value, the later steps keep the same draws.
+_FAILED = 0.3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,7 +38,7 @@ class PermutationTest:
     statistics : array of shape (n_components,)
         Each step's largest correlation, in standard deviations above the mean of its null.
     distribution : array of shape (n_resamples, n_components)
-        The null draws that decided each step, on that scale.
+        The null draws that decided each step, on that scale. Where fewer settled it, they repeat.
     correlations : array of shape (n_components,)
         The model's ``canonical_correlations_``.
     null : str
@@ -69,22 +75,25 @@ def stepwise_test(
             f"{'some pair of views shares' if m > 2 else 'the views share'} fewer than k dimensions"
         )
     else:
-        sets = [[(i, neighbours(i, m, components.connected)) for i in range(m)]]
+        order = whitening.blocks.strongest_first()
+        sets = [[(i, neighbours(i, m, components.connected)) for i in order]]
         null = "no view shares k dimensions with the others" + " that it is connected to" * (
             components.connected is not None
         )
-    stages = [(first, stage) for stage, first in stages_of(whitening, resampler) if first < k]
+    stages = [stage for stage in stages_of(whitening, resampler) if stage.first < k]
     outcomes: list[list[_Outcome]] = [[] for _ in range(k)]
-    draws.bar.total = sum(max(k - first, 0) for first, _ in stages) * len(sets)
-    for (first, stage), members in product(stages, sets):
-        max_test = _MaxTest([Comparison(*stage, *pair) for pair in members], draws)
-        for step in range(first, k):
-            outcomes[step].append(max_test.test(step, stage[1].new_seed()))
+    draws.bar.total = sum(k - stage.first for stage in stages) * len(sets)
+    for stage, members in product(stages, sets):
+        max_test = _MaxTest([Comparison(stage, *pair) for pair in members], draws)
+        for step in range(stage.first, k):
+            outcomes[step].append(max_test.test(step, stage.resampler.new_seed()))
     worst = [
         max(step, key=lambda outcome: (outcome.pvalue, -outcome.statistic)) for step in outcomes
     ]
-    pvalues, statistics, nulls = (np.array([step[part] for step in worst]) for part in range(3))
-    distribution = nulls.reshape(k, draws.count).T
+    statistics = np.array([step.statistic for step in worst])
+    nulls = [np.resize(step.null, draws.count) for step in worst]
+    distribution = np.reshape(nulls, (k, draws.count)).T
+    pvalues = (1 + np.sum(distribution >= statistics, axis=0)) / (1 + draws.count)
     return PermutationTest(
         np.maximum.accumulate(pvalues), statistics, distribution, correlations.copy(), null
     )
@@ -96,67 +105,112 @@ class _Outcome(NamedTuple):
     null: Array
 
 
+class _Side:
+    """One comparison's flips, which are made, and lose components, only when they are needed."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        self.comparison, self.removed = comparison, 0
+
+    @cached_property
+    def flips(self) -> Flips:
+        c = self.comparison
+        if c.needs_shrinkage(MIN_UNSHRUNK_RATIO):
+            return c.ridge_flips()
+        n_folds = np.clip(_FOLD_CELLS // c.moments.whitened.size, N_FOLDS, _MOST_FOLDS)
+        return c.unshrunk_flips(False, int(n_folds))
+
+    @cached_property
+    def values(self) -> Array:
+        """The statistic of each step from ``removed`` on."""
+        return singular_values(self.flips.observed)
+
+    def advance(self, step: int) -> bool:
+        """Remove the components before this step, if there is one at it."""
+        if len(self.values) <= (ahead := step - self.removed):
+            return False
+        if ahead:
+            left, _, right = top_singular(self.flips.observed, ahead)
+            self.flips.remove(left, right)
+            self.removed = step
+            del self.values
+        return bool(len(self.values))
+
+
 class _MaxTest:
     """A test of several comparisons by the maximum of their standardized statistics."""
 
     def __init__(self, comparisons: list[Comparison], draws: Draws) -> None:
-        moments = comparisons[0].moments
-        n_folds = int(np.clip(_FOLD_CELLS // moments.whitened.size, N_FOLDS, _MOST_FOLDS))
-        self.flips = [
-            c.ridge_flips()
-            if c.needs_shrinkage(MIN_UNSHRUNK_RATIO)
-            else c.unshrunk_flips(False, n_folds)
-            for c in comparisons
-        ]
-        self.draws, self.n = draws, moments.effective_n
-        self.removed, self.nulls = 0, list[Array]()
-        self._decompose()
+        self.sides, self.draws = [*map(_Side, comparisons)], draws
+        self.n = comparisons[0].moments.effective_n
+        self.drawn: list[_Side] = []
+        self.nulls: list[Array] = []  # for each kind, a row of draws for each side that was drawn
+        self.level = 1 / (draws.count + 1) / len(self.sides)
+        self._is_complete = self._has_failed = False
 
     def test(self, step: int, seed: int) -> _Outcome:
         self.draws.bar.update()
-        # Removing components only lowers the null, so a step that beats every draw needs no more.
-        if self.nulls and (outcome := self._judge(step)).pvalue * (self.draws.count + 1) < 1.5:
-            return outcome
-        ahead = step - self.removed
-        kept = [pair for pair in zip(self.flips, self.svds) if len(pair[1].S) > ahead]
-        if not kept or step >= self.n - 2:
-            self.nulls = []
-            return _Outcome(1.0, 0.0, np.zeros(self.draws.count))
-        self.flips, self.removed = [flips for flips, _ in kept], step
-        for flips, svd in kept if ahead else ():
-            flips.remove(svd.U, svd.Vh.T, ahead)
-        self._decompose()
-        self.nulls = [self._draw(0, seed, self.draws)]
-        if all(len(flips.nulls()) > 1 for flips in self.flips):
-            few = replace(self.draws, count=min(_FEW_PERMUTATIONS, self.draws.count))
-            self.nulls.append(self._draw(1, seed, few))
-            if self._outcome(self.nulls[1], step).statistic < _CLEAR_MARGIN:
-                self.nulls[1] = self._draw(1, seed, self.draws)
-        return self._judge(step)
+        # Removing components only lowers the null, so earlier draws can settle a clear case.
+        if self.nulls:
+            outcome = self._judge(step)
+            if outcome.pvalue * (self.draws.count + 1) < 1.5 or self._has_failed:
+                return outcome
+        # One view that stands out clearly settles the maximum too.
+        for sides in [self.sides[:1], self.sides][len(self.sides) == 1 :]:
+            self.drawn, self.nulls = [s for s in sides if step < self.n - 2 and s.advance(step)], []
+            if self.drawn:
+                self._is_complete = len(sides) == len(self.sides)
+                self._draw(step, seed)
+                if (outcome := self._judge(step)).pvalue * (self.draws.count + 1) < 1.5:
+                    break
+        if not self.drawn:
+            return _Outcome(1.0, 0.0, np.zeros(1))
+        self._has_failed = outcome.pvalue > _FAILED
+        return outcome
 
-    def _decompose(self) -> None:
-        self.svds = [np.linalg.svd(flips.observed()) for flips in self.flips]
+    def _draw(self, step: int, seed: int) -> None:
+        """Draw every side's null with the same signs, which keeps their dependence."""
+        for kind in range(max(len(side.flips.nulls()) for side in self.drawn)):
+            null, count = np.zeros((len(self.drawn), 0)), min(_FIRST_DRAWS, self.draws.count)
+            while count:
+                draws = replace(self.draws, count=count)
+                more = [
+                    draws.draw(side.flips.nulls()[-kind], seed + null.shape[1])
+                    for side in self.drawn
+                ]
+                null = np.hstack([null, more])
+                if not self._is_complete or self._is_settled(self._outcome(null, step)):
+                    break
+                count = min(3 * null.shape[1], self.draws.count - null.shape[1])
+            self.nulls.append(null)
+            outcome = self._outcome(null, step)
+            if outcome.pvalue > _FAILED or not (self._is_complete or self._is_clear(outcome)):
+                break
 
-    def _draw(self, kind: int, seed: int, draws: Draws) -> Array:
-        """Draw every comparison's null with the same signs, which keeps their dependence."""
-        return np.array([draws.draw(flips.nulls()[kind], seed) for flips in self.flips])
+    def _is_settled(self, outcome: _Outcome) -> bool:
+        """Whether more draws could hardly move the p-value (Besag and Clifford 1991)."""
+        count = len(outcome.null)
+        return self._is_clear(outcome) or outcome.pvalue * (count + 1) > _EXCEEDANCES
+
+    def _is_clear(self, outcome: _Outcome) -> bool:
+        has_tail = min(side.flips.n_signs for side in self.drawn) >= FEW_SIGNS
+        margin = max(clear_margin(self.level, len(outcome.null)), outcome.null.max())
+        return has_tail and outcome.statistic > margin
 
     def _judge(self, step: int) -> _Outcome:
         """Return the outcome of the sign flips, or of any permutations if their p is larger."""
-        flipped, *others = (self._outcome(null, step) for null in self.nulls)
-        for permuted in others:
-            if len(permuted.null) < self.draws.count and permuted.statistic < _CLEAR_MARGIN:
-                return permuted._replace(pvalue=1.0)  # too few draws to say
-            if len(permuted.null) == self.draws.count and permuted.pvalue > flipped.pvalue:
-                return permuted
-        return flipped
+        outcomes = [self._outcome(null, step) for null in self.nulls]
+        for at, outcome in enumerate(outcomes):
+            if self._is_clear(outcome):
+                outcomes[at] = outcome._replace(pvalue=1 / (self.draws.count + 1))
+            elif not self._is_complete:
+                outcomes[at] = outcome._replace(pvalue=1.0)
+        return max(outcomes, key=lambda outcome: outcome.pvalue)
 
     def _outcome(self, nulls: Array, step: int) -> _Outcome:
-        at = step - self.removed
-        observed = np.array([svd.S[at] if at < len(svd.S) else 0.0 for svd in self.svds])
+        observed = np.array([side.values[step - side.removed :][:1].sum() for side in self.drawn])
         # A tie, to rounding, counts against the component.
         rounding = 1e-9 * self.n
         centres, scales = nulls.mean(axis=1), nulls.std(axis=1) + 1e3 * rounding
         largest = ((nulls.T - centres) / scales).max(axis=1)
-        statistic = float(((observed - rounding - centres) / scales).max())
+        statistic = float(((observed * (1 - 1e-5) - rounding - centres) / scales).max())
         return _Outcome((1 + np.sum(largest >= statistic)) / (1 + len(largest)), statistic, largest)

@@ -1,6 +1,7 @@
 """``certify``: the most that can be said of the angle between a fit and the truth."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,7 @@ from subcca._base import checks
 from subcca._base.draws import Draws, drawing
 from subcca._base.kernels import Array
 from subcca._data.dependence import REPORTED
+from subcca._inference.bootstrap import Influence, count_folds, probes_of
 from subcca._inference.certificate import NOTHING_FOUND, Bound, Certificate, resampled_bounds
 from subcca._inference.held_out import HeldOutScores
 from subcca._inference.linearization import why_unidentified
@@ -21,6 +23,8 @@ from subcca._model.replicate import on_new_rows
 _METHODS = ("bootstrap", "cross-fit", "gaussian", "wedin")
 # Each leading subspace takes a bootstrap. Past the first few, only the widest gaps get one.
 _FIRST_CUTS, _WIDEST_GAPS = 10, 3
+# Those take a quarter of the draws, as long as this many lie beyond the quantile.
+_FEWEST_IN_TAIL = 10
 _NO_REPLICATION = "some mixture of these components may not correlate on new rows"
 _UNPAIRED = "this view has components that another lacks"
 
@@ -46,8 +50,10 @@ def certify(evidence: Evidence, level: float, method: str) -> Certificate:
             bounding: _Bounding = partial(_no_bounds, reason or NOTHING_FOUND, m, count)
         elif method == "cross-fit":
             bounding = _cross_fitted(evidence, level)
+        elif method == "wedin":
+            bounding = partial(_proven, evidence, level)
         else:
-            bounding = partial(_from_unshrunk_fit, evidence, level, method, draws)
+            bounding = _bootstrapped(evidence, level, method == "gaussian", draws, cuts)
         bounds, by_components = bounding(None), np.full((k, m), 90.0)
         for j in cuts:
             is_all = j == max(result.components.structure.counts)
@@ -99,19 +105,34 @@ def _no_bounds(reason: str, m: int, count: int, k: int | None) -> list[Bound]:
     return [Bound.none(reason, count)] * m
 
 
-def _from_unshrunk_fit(
-    evidence: Evidence, level: float, method: str, draws: Draws, k: int | None
-) -> list[Bound]:
+def _proven(evidence: Evidence, level: float, k: int | None) -> list[Bound]:
     solution, (data, directions, _) = evidence.result.solution, evidence.checked
     directions = [W[:, :k] for W in directions]
-    if method == "wedin":
-        return proven_bounds(solution.pairwise_ranks, directions, data.moments, level)
-    linearization = solution.linearize(data.moments, k)
-    each = [
-        resampled_bounds(linearization, directions, resampler, level, method == "gaussian", draws)
-        for resampler in data.resampler.for_bootstrap
-    ]
-    return [max(view, key=lambda bound: bound.angle) for view in zip(*each)]
+    return proven_bounds(solution.pairwise_ranks, directions, data.moments, level)
+
+
+def _bootstrapped(
+    evidence: Evidence, level: float, gaussian: bool, draws: Draws, cuts: Sequence[int]
+) -> _Bounding:
+    """All leading subspaces share one pass over the rows, unless that would cost folds."""
+    solution, (data, directions, _) = evidence.result.solution, evidence.checked
+    most = max(W.shape[1] for W in directions)
+    fits = {k: solution.linearize(data.moments, k) for k in (None, *cuts) if k != most}
+    probes = probes_of([*fits.values()], directions)
+    is_shared = count_folds(probes) >= 0.75 * count_folds(probes_of([fits[None]], directions))
+    resamplers = data.resampler.for_bootstrap
+    influences = [Influence(r, probes, gaussian) if is_shared else None for r in resamplers]
+    fewer = min(max(draws.count // 4, int(_FEWEST_IN_TAIL / (1 - level))), draws.count)
+
+    def bounding(k: int | None) -> list[Bound]:
+        fitted, own = [W[:, :k] for W in directions], replace(draws, count=fewer) if k else draws
+        each = [
+            resampled_bounds(fits[k], fitted, resampler, level, gaussian, own, influence)
+            for resampler, influence in zip(resamplers, influences)
+        ]
+        return [max(view, key=lambda bound: bound.angle) for view in zip(*each)]
+
+    return bounding
 
 
 def _cross_fitted(evidence: Evidence, level: float) -> _Bounding:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from subcca._base.kernels import Array, kernel
+from subcca._base.kernels import Array, deferred_kernel
 from subcca._input.blocks import Block, dense, take_rows
 from subcca._input.rows import FEWEST_GROUPS
 from subcca._moments.serial import sample_of
@@ -64,7 +64,7 @@ def _hashes(blocks: Sequence[Block], rows: Array | None) -> Array:
     return hashes
 
 
-@kernel
+@deferred_kernel
 def _add_hashes(cells: Array, offset: int, hashes: Array) -> None:
     bits = cells.view(np.uint64)
     for i in range(len(cells)):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from subcca._base.kernels import Array, kernel
+from subcca._base.kernels import Array, deferred_kernel
 from subcca._base.linalg import EPSILON, cholesky, reciprocal
 from subcca._input.views import Views
 
@@ -56,7 +56,7 @@ class Factor:
         return coordinates if self.axes is None else self.axes @ coordinates
 
 
-@kernel
+@deferred_kernel
 def standard_deviations(variance: Array, inverse_scale: Array, mean: Array) -> Array:
     """The unscaled columns' standard deviations; 0 for one that varies only in its last bits."""
     result = np.zeros(len(mean))

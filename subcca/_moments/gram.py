@@ -9,7 +9,7 @@ import numpy as np
 from numba.extending import get_cython_function_address
 from scipy.sparse import issparse
 
-from subcca._base.kernels import Array, kernel
+from subcca._base.kernels import Array, deferred_kernel, numpy_kernel
 from subcca._base.linalg import spans
 from subcca._base.threads import THREADED_BLAS_WIDTH, allowed_threads, in_threads
 from subcca._input.blocks import Block, dense
@@ -162,7 +162,7 @@ def initial_scaling(block: Block) -> tuple[Array, Array]:
     return shift, inverse_scale
 
 
-@kernel
+@deferred_kernel
 def _initial_scaling(sample: Array) -> tuple[Array, Array]:
     n, width = sample.shape
     shift, largest, inverse_scale = np.zeros(width), np.zeros(width), np.empty(width)
@@ -177,7 +177,7 @@ def _initial_scaling(sample: Array) -> tuple[Array, Array]:
     return shift, inverse_scale
 
 
-@kernel
+@deferred_kernel
 def _gather(
     source: Array, shift: Array, inverse_scale: Array, out: Array, at: int, sums: Array
 ) -> None:
@@ -202,7 +202,7 @@ def _gather(
             sums[first + j] += total
 
 
-@kernel
+@deferred_kernel
 def _centre_and_mirror(products: Array, sums: Array, n: int) -> None:
     """Turn the upper triangle of sums of products into a full covariance, tile by tile."""
     width, tile, per_row = len(sums), 32, 1.0 / max(n - 1, 1)
@@ -214,7 +214,7 @@ def _centre_and_mirror(products: Array, sums: Array, n: int) -> None:
                     products[i, j] = products[j, i] = (products[i, j] - mean * sums[j]) * per_row
 
 
-@kernel
+@numpy_kernel()
 def add_gram(syrk: Any, rows: Array, out: Array, sign: float) -> None:
     """Add ``sign * rows.T @ rows`` to the upper triangle of ``out``. Both are in C order."""
     letters, sizes, factors = np.empty(2, np.uint8), np.empty(2, _INTEGER), np.ones(2)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from subcca._base.kernels import Array, kernel
+from subcca._base.kernels import Array, deferred_kernel
 from subcca._base.linalg import reciprocal, spans
 from subcca._input.blocks import Block, adjoined, is_tensor
 from subcca._input.missing import refuse_missing
@@ -95,7 +95,7 @@ def _lines(block: Block) -> tuple[Callable, Array, int] | None:
     return None
 
 
-@kernel
+@deferred_kernel
 def _by_rows(
     cells: Array, step: int, mean: Array, weights: Array, out: Array, start: int, stop: int
 ) -> float:
@@ -118,7 +118,7 @@ def _by_rows(
     return total
 
 
-@kernel
+@deferred_kernel
 def _by_columns(
     cells: Array, step: int, mean: Array, weights: Array, out: Array, start: int, stop: int
 ) -> float:

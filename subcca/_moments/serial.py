@@ -1,12 +1,13 @@
 """Serial dependence between rows: a test for it, its length, and blocks that contain it."""
 
+from bisect import bisect
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import fft, linalg, sparse, special
 
-from subcca._base.kernels import Array, kernel
+from subcca._base.kernels import Array, deferred_kernel
 from subcca._base.linalg import reciprocal
 from subcca._input.blocks import Block, dense, take_rows
 
@@ -16,6 +17,8 @@ _MOST_COLUMNS, _WINDOWS, _SHARE, _FEWEST_ROWS, _MOST_ROWS = 512, 8, 64, 1024, 81
 _MOST_CELLS = 2**22
 # Fewer runs than this may as well be classes in a sorted file.
 _FEWEST_RUNS, _SLOW_COSINES, _CHANGE_POINTS = 12, 8, 4
+# Steps of this many rows leave this share of the autocovariance, and beat twice as many cosines.
+_LONG_RUN, _MOST_LEFT, _SHARPER, _FEWEST_COLUMNS = 30, 0.04, 1.06, 16
 # Of two groups' means, in standard deviations. Splitting a Gaussian gives 2.7, a uniform law 3.5.
 _SEPARATION = 4
 # The longest cycle of classes that take turns, and the z at which one is believed.
@@ -69,7 +72,7 @@ def _sample_size(n: int) -> int:
     return min(max(n // _SHARE, _FEWEST_ROWS), _MOST_ROWS)
 
 
-@kernel
+@deferred_kernel
 def _lag_statistics(rows: Array, bias: Array) -> tuple[float, float]:
     """The largest z of a lag's products, summed over all columns and for any one column."""
     n, width = rows.shape
@@ -151,6 +154,8 @@ def memory_of(blocks: Sequence[Block]) -> Memory:
 
 def _lie_in_runs(views: list[Array], is_short: bool) -> bool:
     """Whether the views jump where the others do, as classes would and drifts would not."""
+    if _are_steps(views):
+        return True
     left = are_autocorrelated_within(views, _few_runs(views))
     if left and is_short:
         return False
@@ -161,6 +166,25 @@ def _lie_in_runs(views: list[Array], is_short: bool) -> bool:
             not left and _steps_fit_better(x, _few_runs(others))
         )
     return jumps >= max(2, len(views) / 2)
+
+
+def _are_steps(views: list[Array]) -> bool:
+    """Whether up to 11 long runs explain the autocorrelation, and more than smooth curves do."""
+    n, count, found = len(views[0]), _FEWEST_RUNS - 2, 0
+    # Among few columns, a drift can pass for steps, and two adjacent runs for one.
+    if n < _LONG_RUN * count or sum(rows.shape[1] for rows in views) < _FEWEST_COLUMNS:
+        return False
+    runs = _few_runs(views, count)
+    for rows in views:
+        residuals = rows - label_means(rows, runs)[runs]
+        noise = np.vdot(residuals, residuals) / (n - count - 1)
+        by_steps = np.vdot(rows, rows) - noise * (n - 1)
+        cosines = fft.dct(rows, axis=0, norm="ortho")[1 : 2 * count + 1]
+        left = np.vdot(residuals[1:], residuals[:-1]) + (count + 1) * noise
+        found += left < _MOST_LEFT * np.vdot(rows[1:], rows[:-1]) and (
+            by_steps > _SHARPER * (np.vdot(cosines, cosines) - 2 * count * noise)
+        )
+    return found >= max(2, len(views) / 2)
 
 
 def are_autocorrelated_within(views: list[Array], labels: Array) -> bool:
@@ -188,14 +212,22 @@ def _turns(views: list[Array]) -> Array | None:
 
 def _few_runs(views: list[Array], count: int = _CHANGE_POINTS) -> Array:
     """Label the runs between the best few change points, by binary segmentation."""
-    rows, labels = np.hstack(views), np.zeros(len(views[0]), int)
-    for _ in range(min(count, len(rows) - 1)):
-        sizes = np.bincount(labels)[labels]
-        before = np.arange(len(rows)) - np.searchsorted(labels, labels) + 1
-        squares = np.sum((rows - label_means(rows, labels)[labels]).cumsum(axis=0) ** 2, axis=1)
-        gains = np.where(before < sizes, squares * sizes / (before * (sizes - before)).clip(1), -1)
-        labels[gains.argmax() + 1 :] += 1
-    return labels
+    sums = np.pad(np.hstack(views).cumsum(axis=0), ((1, 0), (0, 0)))
+    gains, cuts = np.full(len(sums), -1.0), [0, len(sums) - 1]
+
+    def weigh(start: int, stop: int) -> None:
+        shares = np.arange(1, stop - start) / (stop - start)
+        steps = sums[start + 1 : stop] - sums[start] - np.outer(shares, sums[stop] - sums[start])
+        gains[start + 1 : stop] = np.vecdot(steps, steps) / (shares * (1 - shares) * (stop - start))
+
+    weigh(*cuts)
+    for _ in range(min(count, len(sums) - 2)):
+        at = bisect(cuts, cut := int(gains.argmax()))
+        gains[cut] = -1
+        weigh(cuts[at - 1], cut)
+        weigh(cut, cuts[at])
+        cuts.insert(at, cut)
+    return np.arange(len(cuts) - 1).repeat(np.diff(cuts))
 
 
 def _steps_fit_better(rows: Array, runs: Array) -> bool:

@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from subcca._base.archive import saved_as
-from subcca._base.kernels import Array, kernel
+from subcca._base.kernels import Array, deferred_kernel, kernel
 from subcca._base.linalg import spans
 from subcca._input.blocks import Block
 from subcca._moments.basis import MeanAndCovariance
@@ -171,7 +171,7 @@ def _table(window: Array) -> Array:
     return np.array(window, np.float64, order="C")
 
 
-@kernel
+@deferred_kernel
 def _all_differ(rows: Array) -> bool:
     """Whether these few rows clear every column, as those of measurements do."""
     for i in range(len(rows)):
@@ -189,7 +189,7 @@ def _all_cleared(width: int) -> ValueCounts:
     return ValueCounts(values, np.full((width, ENOUGH), ENOUGH, np.int8))
 
 
-@kernel
+@deferred_kernel
 def _differing(counts: Array) -> Array:
     differing = np.empty(len(counts), np.int64)
     for j in range(len(counts)):

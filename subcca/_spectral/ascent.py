@@ -6,7 +6,7 @@ each step is ``W_i = polar(sum_j R_ij W_j Q_ij')``. Only ``Q_ij`` differs.
 
 import numpy as np
 
-from subcca._base.kernels import Array, kernel
+from subcca._base.kernels import Array, numpy_kernel
 from subcca._base.thin import add_scaled, assign, dot, polar, transpose_times
 
 NUCLEAR = 0  # Q = polar(C)
@@ -16,13 +16,13 @@ SSQCOR = 2  # Q = C
 _MEMORY = 6
 
 
-@kernel
+@numpy_kernel()
 def _set_basis(R: Array, edges: Array, state: Array, view: int, basis: Array) -> None:
     """Set ``W_j``. ``state[j]`` stacks ``R_ij W_j`` over i, so it holds ``W_j`` itself too."""
     transpose_times(R[edges[view] : edges[view + 1]], basis, state[view], edges[view])
 
 
-@kernel
+@numpy_kernel()
 def _update_Q(edges: Array, state: Array, criterion: int, Q: Array) -> float:
     """Set every ``Q_ij`` to its maximizer, and return the objective."""
     objective, Q_ij = 0.0, np.eye(state.shape[2])
@@ -40,7 +40,7 @@ def _update_Q(edges: Array, state: Array, criterion: int, Q: Array) -> float:
     return objective
 
 
-@kernel
+@numpy_kernel()
 def _sweep(R: Array, edges: Array, state: Array, Q: Array) -> None:
     for i in range(len(state)):
         rows = slice(edges[i], edges[i + 1])
@@ -53,7 +53,7 @@ def _sweep(R: Array, edges: Array, state: Array, Q: Array) -> None:
         _set_basis(R, edges, state, i, polar(gradient))
 
 
-@kernel
+@numpy_kernel()
 def _bases(edges: Array, state: Array) -> Array:
     stacked = np.zeros(state.shape[1:])
     for i in range(len(state)):
@@ -61,7 +61,7 @@ def _bases(edges: Array, state: Array) -> Array:
     return stacked
 
 
-@kernel
+@numpy_kernel()
 def _anderson_weights(steps: Array, count: int) -> Array:
     """Return the weights, summing to 1, that make the mixture of past steps shortest."""
     system = np.ones((count, count + 1))
@@ -82,7 +82,7 @@ def _anderson_weights(steps: Array, count: int) -> Array:
     return weights
 
 
-@kernel
+@numpy_kernel()
 def ascend(
     R: Array, edges: Array, start: Array, criterion: int, Q_offset: Array, tol: float, max_iter: int
 ) -> tuple[Array, float, int, bool]:
@@ -126,7 +126,7 @@ def ascend(
     return bases, best, max_iter, False
 
 
-@kernel
+@numpy_kernel()
 def cross_blocks(R: Array, edges: Array, bases: Array) -> Array:
     """Return ``C_ij`` for each pair i < j, from the stacked bases."""
     m, k = len(edges) - 1, bases.shape[1]

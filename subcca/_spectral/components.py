@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from subcca._base.archive import saved_as
-from subcca._base.kernels import Array, kernel
+from subcca._base.kernels import Array, deferred_kernel, numpy_kernel
 from subcca._base.linalg import cholesky, reciprocal, spans
 from subcca._base.thin import transpose_times
 from subcca._moments.moments import Moments
@@ -165,7 +165,7 @@ def mean_over_pairs(values: Array, connected: Array | None = None) -> Array:
     return (values.sum(axis=(0, 1)) - values.trace()) / (m * (m - 1))
 
 
-@kernel
+@deferred_kernel
 def unit_columns(matrix: Array) -> Array:
     """Return the columns scaled to length 1, or 0 where they are negligible."""
     squares, result = np.zeros(matrix.shape[1]), np.zeros(matrix.shape)
@@ -179,7 +179,7 @@ def unit_columns(matrix: Array) -> Array:
     return result
 
 
-@kernel
+@deferred_kernel
 def _signs(loadings: Array) -> Array:
     """Return the signs that make each column's largest loading positive; the first, in a tie."""
     signs = np.ones(loadings.shape[1])
@@ -191,7 +191,7 @@ def _signs(loadings: Array) -> Array:
     return signs
 
 
-@kernel
+@numpy_kernel()
 def _pair_correlations(R: Array, edges: Array, W: Array) -> Array:
     m, k = len(edges) - 1, W.shape[1]
     result, image = np.zeros((m, m, k)), np.empty((len(R), k))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, product
+from itertools import accumulate
 
 import numpy as np
 from scipy import special
@@ -49,18 +49,17 @@ class BlockMatrix:
 
     def positions(self, views: Sequence[int]) -> Array:
         """The rows of the matrix that belong to these views."""
-        return np.concatenate([np.arange(self.spans[i].start, self.spans[i].stop) for i in views])
+        every = np.arange(len(self.matrix))
+        return np.concatenate([every[self.spans[i]] for i in views])
 
     def of(self, views: Sequence[int]) -> "BlockMatrix":
         """The blocks of these views, in this order."""
         if list(views) == list(range(len(self.sizes))):
             return self
-        sizes = [self.sizes[i] for i in views]
-        matrix, places = np.empty((sum(sizes), sum(sizes))), list(zip(views, spans(sizes)))
-        for (i, rows), (j, columns) in product(places, places):
-            matrix[rows, columns] = self[i, j]
+        rows = np.concatenate([self.matrix[self.spans[i]] for i in views])
+        matrix = np.concatenate([rows[:, self.spans[i]] for i in views], axis=1)
         connected = None if self.connected is None else self.connected[np.ix_(views, views)]
-        return BlockMatrix(matrix, sizes, connected)
+        return BlockMatrix(np.ascontiguousarray(matrix), [self.sizes[i] for i in views], connected)
 
     def strongest_first(self) -> list[int]:
         """The views in order of their squared correlations with the others."""

@@ -2,12 +2,16 @@
 
 import ctypes
 import importlib
+import os
 import pickle
+import subprocess
 import sys
 
 import numpy as np
 import pytest
 
+from subcca import GCCA
+from subcca._base import kernels
 from subcca._base.kernels import kernel
 from subcca._moments.gram import SYRK, add_gram
 
@@ -141,6 +145,36 @@ def test_a_kernel_that_raises_runs_once():
     with pytest.raises(ValueError, match="from the kernel"):
         count_and_fail(calls)
     assert calls[0] == 1
+
+
+def test_a_deferred_kernel_is_compiled_once_that_pays(package, monkeypatch):
+    monkeypatch.setattr(kernels, "DEFERRED_SECONDS", 60)
+    package.edit("outer", "import kernel", "import deferred_kernel, kernel")
+    package.edit("outer", "@kernel\ndef alone", "@deferred_kernel\ndef alone")
+    alone = importlib.import_module("toy.outer").alone
+    for size, is_compiled in [(10, False), (10**6, True)]:
+        assert len(alone(np.zeros(size))) == size
+        assert bool(alone.compiled().dispatcher.signatures) == is_compiled
+    assert package.run("alone") == (10, False)
+    assert package.run("alone") == (10, True)
+
+
+FIRST_FIT = """
+import sys, numpy as np, subcca
+from subcca._base import kernels
+kernels.DEFERRED_SECONDS = 60
+views = np.split(np.load(sys.argv[1]), [4, 9], axis=1)
+np.save(sys.argv[1], subcca.GCCA().fit_transform(views))
+"""
+
+
+@pytest.mark.slow
+def test_the_first_fit_of_small_views_compiles_nothing(views, tmp_path):
+    np.save(path := tmp_path / "table.npy", np.hstack(views))
+    command = [sys.executable, "-W", "error", "-c", FIRST_FIT, path]
+    subprocess.run(command, check=True, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)})
+    assert not list(tmp_path.rglob("*.nbi"))
+    np.testing.assert_allclose(np.load(path), GCCA().fit_transform(views), atol=1e-7)
 
 
 def test_a_kernel_is_pickled_by_its_name():

@@ -164,6 +164,20 @@ def test_real_series_and_sorted_files(data_folder):
         assert GCCA().fit(X).rank_ == GCCA(dependence="none").fit(X).rank_
 
 
+@pytest.mark.parametrize("views", [("fou", "kar"), ("zer", "mor"), ("fou", "fac", "kar", "zer")])
+def test_any_views_of_ten_sorted_digits_count_as_independent(data_folder, views):
+    assert GCCA(3).fit(real_data.read("mfeat", views)).dependence_ == "none"
+
+
+@pytest.mark.parametrize(("runs", "seen"), [(9, "none"), (16, "serial")])
+def test_up_to_eleven_long_runs_are_classes(rng, runs, seen):
+    def kind():
+        X = [rng.normal(size=(runs, 12)).repeat(40, 0) + rng.normal(size=(40 * runs, 12))] * 2
+        return GCCA(1).fit([x + rng.normal(size=x.shape) for x in X]).dependence_
+
+    assert_rate_at_least([kind() == seen for _ in range(10)], 0.9)
+
+
 def test_independent_rows_of_any_tail_are_seldom_called_dependent(rng):
     kinds = ["gaussian", "t6", "lognormal", "counts"] * 25
     fits = (GCCA(1, robust=False).fit(planted(rng, 200, (8, 30), (2,), kind)[0]) for kind in kinds)

@@ -1,0 +1,207 @@
+"""Ranks without resampling, by Tracy-Widom's law and the scores' kurtosis (docs/inference.md)."""
+
+from functools import cached_property, reduce
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from subcca._base.kernels import Array
+from subcca._base.linalg import singular_values, spans, top_singular
+from subcca._data.resampling import MOST_COPIED_CELLS
+from subcca._inference.comparison import Comparison
+from subcca._inference.null import noise_threshold, noise_thresholds
+from subcca._spectral.whitening import shrunk_whitener
+
+_FEWEST_ROWS, _SUBSAMPLE, _TALL_ROWS = 100, 4000, 30_000
+# How many later components show the kurtosis of the noise. Tall rows need fewer.
+_NEIGHBOURS, _TALL_NEIGHBOURS = 15, 7
+# A kurtosis is excused this many standard errors, up to a limit. The rest counts this many times.
+_EXCUSED_ERRORS, _MOST_EXCUSED, _TAIL_MARGIN = 2.0, 0.2, 2.0
+
+
+class Screen:
+    """Limits on the rank of a comparison, from its canonical correlations."""
+
+    def __init__(self, comparison: Comparison, level: float) -> None:
+        self.comparison, self.level, self.moments = comparison, level, comparison.moments
+        self.p, self.q = comparison.p, comparison.q
+
+    def limits(self, known: int, ceiling: int) -> tuple[int, int]:
+        """Return the least and the most that the rank can be, within these."""
+        n = self.moments.effective_n
+        ceiling = known + _leading_passes((self.values > self._thresholds(n, 0))[known:ceiling])
+        if ceiling == known or self.comparison.resampler.assume_gaussian(self.p + self.q):
+            return ceiling, ceiling
+        count = max(_SUBSAMPLE, 40 * (self.p + self.q))
+        if self.moments.n > 2 * count or self.moments.n < _FEWEST_ROWS:
+            known += _leading_passes(self._pass_strict_test(known, ceiling, count))
+        if known == ceiling or self.moments.n < _FEWEST_ROWS:
+            return known, ceiling
+        return self._by_kurtosis(known, ceiling)
+
+    @cached_property
+    def values(self) -> Array:
+        """The singular values of ``cross``. One inverse gives those of each view with the rest."""
+        c = self.comparison
+        if len(c.others) == len(c.R.sizes) - 1 > 2 and (precision := c.stage.precision) is not None:
+            squares = 1 - 1 / np.linalg.eigvalsh(precision[c.span, c.span])
+            return np.sqrt(squares[::-1][: self.q].clip(0))
+        return singular_values(self.cross)
+
+    @cached_property
+    def cross(self) -> Array:
+        c = self.comparison
+        if len(c.others) == 1:
+            return c.R[c.view, c.others[0]]
+        return c.R.matrix[c.span][:, c.rest] @ c.whitener
+
+    def _directions(self, left: Array, right: Array) -> tuple[Array, Array]:
+        """Return singular vectors as directions in ``z``."""
+        c = self.comparison
+        return left, right if len(c.others) == 1 else c.whitener @ right
+
+    def _thresholds(self, n: float, caution: float) -> Array:
+        """What noise reaches at each step. ``caution`` from 0 to 1 spans any doubt about that."""
+        return noise_thresholds(n, self.p, self.q, self.level)[: len(self.values)]
+
+    def _pass_strict_test(self, start: int, stop: int, count: int) -> Array:
+        """Return which components pass at ``level / 10`` on a subsample, with n divided by 2κ."""
+        if not (scores := self._scores(start, stop, count)):
+            return np.zeros(0, bool)
+        # Scores have variance 1 overall. Less means that the subsample missed their largest rows.
+        u, v = scores
+        variances = np.maximum(_means(u, u), 1) * np.maximum(_means(v, v), 1)
+        correlations, products = (_means(u, v) / np.sqrt(variances)).clip(-1, 1), u * v
+        kurtosis = np.maximum(_means(products, products) / variances / (1 + 2 * correlations**2), 1)
+        effective_n = len(u) * self.moments.effective_n / self.moments.n / (2 * kurtosis)
+        return correlations > noise_threshold(effective_n, self.p, self.q, self.level / 10)
+
+    def _by_kurtosis(self, known: int, ceiling: int) -> tuple[int, int]:
+        """Test again, with n divided by the cross-kurtosis of the scores on all rows.
+
+        That is ``κ = mean(u² v²) / (1 + 2 r²)``. It is 1 for Gaussian rows, and large where a few
+        rows make a correlation.
+        """
+        n, rows = self.moments.effective_n, self.moments.n - self.moments.confound_df
+        is_tall = self.moments.n >= _TALL_ROWS
+        neighbours = _TALL_NEIGHBOURS if is_tall else _NEIGHBOURS
+        stop = min(ceiling + neighbours, len(self.values))
+        fits = self.moments.n * (stop - known) <= MOST_COPIED_CELLS // 4
+        if not (fits and (scores := self._scores(known, stop, self.moments.n))):
+            return known, ceiling
+        kurtoses = _cross_kurtoses(*scores)
+        for step in range(known, ceiling):
+            near = kurtoses[:, step - known :, step - known :][
+                :, : neighbours + 1, : neighbours + 1
+            ]
+            excess, error = _excess(near.mean(axis=0), rows), 2 / np.sqrt(rows * near[0].size)
+            is_final = excess < _EXCUSED_ERRORS * error  # the rows look Gaussian
+            fewer = rows / (1 + max(excess, 0) * (1 if is_final else _TAIL_MARGIN))
+            if self.values[step] > self._threshold(step, min(n, fewer), 1):
+                continue
+            if is_tall and not is_final:  # resampling would take another pass over the rows
+                typical = max(np.median(near.mean(axis=(1, 2))), 1)
+                is_final = self.values[step] < self._threshold(step, rows / typical, 0)
+            else:
+                is_final = is_final and self._is_sharp(step)
+            return step, step if is_final else ceiling
+        return ceiling, ceiling
+
+    def _threshold(self, step: int, n: float, caution: float) -> float:
+        return float(noise_threshold(n - step, self.p - step, self.q - step, self.level))
+
+    def _is_sharp(self, step: int) -> bool:
+        """Whether ``caution`` makes no difference to speak of."""
+        return True
+
+    def _scores(self, start: int, stop: int, count: int) -> tuple[Array, Array] | None:
+        """Return both sides' scores of these components, for about ``count`` rows."""
+        c, (left, _, right) = self.comparison, top_singular(self.cross, stop)
+        left, right = self._directions(left[:, start:], right[:, start:])
+        places = spans(c.R.sizes[j] for j in c.others)
+        directions = {c.view: left} | {j: right[span] for j, span in zip(c.others, places)}
+        scores = c.resampler.row_scores(directions, count)
+        return (scores[0], reduce(np.add, scores[1:])) if scores else None
+
+
+class RidgeScreen(Screen):
+    """The same in the ridge metric, whose null is near that of fewer columns without shrinkage."""
+
+    def __init__(self, comparison: Comparison, level: float) -> None:
+        super().__init__(comparison, level)
+        c, maps = comparison, comparison.whitening.maps
+        self._maps = [maps[c.view], maps[c.others[0]]]
+        self.cross = c.whitening.blocks[c.view, c.others[0]]
+        covariances = [to_z.T @ to_z for to_z in self._maps]
+        ceilings = [c.whitening.shrinkage[i] for i in (c.view, c.others[0])]
+        if len(c.others) > 1:
+            to_z, ceilings[1] = block_diag(*(maps[j] for j in c.others)), c.q / c.moments.n
+            covariance = to_z.T @ c.R.of(c.others).matrix @ to_z
+            again = shrunk_whitener(covariance, ceilings[1])
+            self._maps[1], covariances[1] = to_z @ again, again.T @ covariance @ again
+            self.cross = c.whitening.blocks.matrix[c.span][:, c.rest] @ again
+        m1, m2, m3 = np.transpose(
+            [(H.trace(), np.vdot(H, H), np.vdot(H.T @ H, H)) for H in covariances]
+        )
+        (self.p, self.q), self._scale = m1**2 / m2, np.sqrt(np.prod(m2 / m1))
+        # The edge of a free product of the two spectra, to first order in their variances.
+        y = m1**2 / m2 / self.moments.effective_n
+        t = (y.prod() + np.sqrt(np.prod(y * (1 - y)))) / (1 - y.sum())
+        self._correction = float(np.sum((m3 * m1 / m2**2 - 1) * t**2 / (y * (t + y))) / 2)
+        # A larger eigenvalue could stand out from that edge, whatever the other side is.
+        self.applies = bool((m1 / m2 < (1 - np.array(ceilings)) * (1 + 0.8 * y / t)).all())
+
+    def limits(self, known: int, ceiling: int) -> tuple[int, int]:
+        """Removing many components changes the spectra, so the limit is then no upper one."""
+        last = int(min(self.p, self.q) * 0.8)
+        if not self.applies or known >= last:
+            return known, ceiling
+        least, most = super().limits(known, min(ceiling, last))
+        return least, most if most < min(self.p, self.q) / 4 else ceiling
+
+    @cached_property
+    def values(self) -> Array:
+        return singular_values(self.cross)
+
+    def _directions(self, left: Array, right: Array) -> tuple[Array, Array]:
+        return self._maps[0] @ left, self._maps[1] @ right
+
+    def _pass_strict_test(self, start: int, stop: int, count: int) -> Array:
+        return np.zeros(0, bool)
+
+    def _thresholds(self, n: float, caution: float) -> Array:
+        steps = np.arange(len(self.values)).clip(max=min(self.p, self.q) - 1)
+        return self._threshold(steps, n, caution)
+
+    def _threshold(self, step: int, n: float, caution: float) -> float:
+        unshrunk = noise_threshold(n - step, self.p - step, self.q - step, self.level)
+        return unshrunk * self._scale * (1 + self._correction * (0.5 + 0.5 * caution))
+
+    def _is_sharp(self, step: int) -> bool:
+        return self._correction < 0.5 * min(self.p, self.q) ** (-2 / 3) / 4
+
+
+def _cross_kurtoses(u: Array, v: Array) -> Array:
+    """Return κ of each column of ``u`` with each of ``v``, in each third of the rows."""
+    covariance = u.T @ v / len(u)
+    u, v = np.square(u, out=u), np.square(v, out=v)
+    ones = np.full(len(u), 1 / len(u))
+    gaussian = np.outer(ones @ u, ones @ v) + 2 * covariance**2 + 1e-100
+    return np.array([u[i::3].T @ v[i::3] for i in range(3)]) * (3 / len(u)) / gaussian
+
+
+def _excess(kurtoses: Array, n: float) -> float:
+    """Return how far κ exceeds 1: overall or, beyond chance, with the first component."""
+    excused = min(_EXCUSED_ERRORS * 2 / np.sqrt(n), _MOST_EXCUSED)
+    line = max(kurtoses[0].mean(), kurtoses[:, 0].mean()) - excused / np.sqrt(len(kurtoses))
+    return float(max(kurtoses.mean(), line, kurtoses[0, 0] - excused)) - 1
+
+
+def _means(a: Array, b: Array) -> Array:
+    """Return the mean of each column of ``a * b``."""
+    return np.vecdot(a.T, b.T) / len(a)
+
+
+def _leading_passes(passed: Array) -> int:
+    """How many tests pass before the first that fails."""
+    return int(np.logical_and.accumulate(passed).sum())
