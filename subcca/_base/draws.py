@@ -1,14 +1,12 @@
-"""Random draws in batches: one answer on any number of threads, and a bar when it is slow."""
+"""Random draws in batches, with one answer on any number of threads."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from tqdm import tqdm
 
-from subcca._base import checks
 from subcca._base.kernels import Array
 from subcca._base.threads import in_threads
 
@@ -31,11 +29,10 @@ def progress(label: str, total: int) -> tqdm:
 
 @dataclass(frozen=True)
 class Draws:
-    """How many draws to make, on how many threads, and the bar to report them to."""
+    """How many draws to make, and on how many threads."""
 
     count: int
     threads: int | None
-    bar: tqdm
 
     def draw(
         self, work: Callable[[int, np.random.Generator], Array], seed: int, cells: int = 1
@@ -44,19 +41,15 @@ class Draws:
         sizes = batch_sizes(self.count, cells, _MOST_IN_A_BATCH)
 
         def run(batch: int) -> Array:
-            draws = work(sizes[batch], np.random.default_rng([seed, batch]))
-            self.bar.update(0)
-            return draws
+            return work(sizes[batch], np.random.default_rng([seed, batch]))
 
-        return np.concatenate(in_threads(run, range(len(sizes)), threads=self.threads))
+        return self._stacked(run, range(len(sizes)))
 
     def share(self, work: Callable[[Array], Array], rows: Array) -> Array:
         """Stack ``work`` over blocks of rows, where it makes ``count`` draws for each row."""
-        blocks = np.split(rows, np.cumsum(batch_sizes(len(rows), self.count))[:-1])
-        return np.concatenate(in_threads(work, blocks, threads=self.threads))
+        return self._stacked(
+            work, np.split(rows, np.cumsum(batch_sizes(len(rows), self.count))[:-1])
+        )
 
-
-@contextmanager
-def drawing(label: str, count: int, n_jobs: int | None, steps: int = 1) -> Iterator[Draws]:
-    with progress(label, steps) as bar:
-        yield Draws(count, checks.n_threads(n_jobs), bar)
+    def _stacked(self, work: Callable, tasks: Sequence) -> Array:
+        return np.concatenate(in_threads(work, tasks, threads=self.threads, stage="resamples"))

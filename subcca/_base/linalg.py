@@ -14,6 +14,7 @@ EPSILON = float(np.finfo(np.float64).eps)
 _SMALL = 64
 # Past this width, Lanczos's method is quicker than squaring. A few matrices show its convergence.
 MOST_SQUARED, _WATCHED = 64, 8
+_TOLERANCE = 0.05  # over the size, as larger random matrices differ less in their top eigenvalue
 # Samples for each dimension, from which on a covariance needs no shrinkage.
 TALL_RATIO = 10
 
@@ -96,7 +97,7 @@ def largest_eigenvalues(times: Callable[[Array], Array], count: int, size: int) 
     Lanczos's largest Ritz value needs no reorthogonalization (Paige 1980).
     """
     start = np.random.default_rng(0).standard_normal(size, np.float32)
-    vectors, previous = np.tile(start / np.linalg.norm(start), (count, 1)), np.float32(0)
+    vectors = previous = np.tile(start / np.linalg.norm(start), (count, 1))
     diagonal, off_diagonal = np.zeros((2, size + 1, count), np.float32)
 
     def ritz_values(steps: int, number: int) -> Array:
@@ -109,7 +110,7 @@ def largest_eigenvalues(times: Callable[[Array], Array], count: int, size: int) 
         diagonal[step - 1] = np.vecdot(images, vectors)
         if step >= 12 and step % 4 == 0:
             last, watched = watched, ritz_values(step, len(watched))
-            if (watched - last).sum() <= 1e-3 * watched.sum():
+            if (watched - last).sum() <= _TOLERANCE / size * watched.sum():
                 break
         images -= diagonal[step - 1, :, None] * vectors
         off_diagonal[step] = np.sqrt(np.vecdot(images, images))

@@ -36,7 +36,13 @@ def transpose_times(rows: Array, basis: Array, out: Array, identity_at: int) -> 
             out[j, a] = basis[j - skip[0], a] if skip[0] <= j < skip[1] else image[a, j]
 
 
-@numpy_kernel(lambda matrix: _svd_polar(matrix))
+@numpy_kernel()
+def _svd_polar(matrix: Array) -> Array:
+    left, _, right = np.linalg.svd(matrix, full_matrices=False)
+    return left @ right
+
+
+@numpy_kernel(_svd_polar)
 def polar(matrix: Array) -> Array:
     """The nearest matrix with orthonormal columns: ``U V'`` of the SVD."""
     if matrix.shape[1] <= _FEW_COLUMNS:
@@ -44,12 +50,6 @@ def polar(matrix: Array) -> Array:
         if full_rank:
             return result
     return _svd_polar(matrix)
-
-
-@numpy_kernel()
-def _svd_polar(matrix: Array) -> Array:
-    left, _, right = np.linalg.svd(matrix, full_matrices=False)
-    return left @ right
 
 
 @kernel

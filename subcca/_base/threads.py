@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 from joblib import cpu_count
 
 from subcca._base.blas import blas_limits, serial_blas
+from subcca._base.progress import report, reported
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -97,17 +98,23 @@ def in_threads(
     tasks: Sequence[Task],
     operations: float = math.inf,
     threads: int | None = None,
+    stage: str = "",
 ) -> list[Result]:
-    """Map over tasks: in threads on a serial BLAS, if there are enough ``operations``."""
+    """Map over tasks: in threads on a serial BLAS, if there are enough ``operations``.
+
+    Tasks that are named as a ``stage`` report their progress.
+    """
     is_large = len(tasks) > 1 and operations >= 2 * _OPERATIONS_PER_THREAD
     threads = (threads or allowed_threads()) if is_large else 1
     if threads < 2:
-        return [work(task) for task in tasks]
+        return [work(task) for task in (reported(stage, tasks) if stage else tasks)]
     results: dict[int, Result] = {}
     queue = iter(range(len(tasks)))
 
     def drain() -> None:
         for at in queue:
+            if stage:
+                report(stage, at, len(tasks))
             results[at] = work(tasks[at])
 
     def assist() -> None:

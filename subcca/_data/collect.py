@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from subcca._base.linalg import TALL_RATIO
+from subcca._base.progress import reporting
 from subcca._base.threads import blas_for
 from subcca._data.outliers import may_have_extreme_rows
 from subcca._input.blocks import is_too_large_to_factor
@@ -35,9 +36,10 @@ def collect(source: Source, needs: Needs, then: Callable[[Collected], Any] | Non
         return finish(source.read())
     if source.is_out_of_core:
         source.require_sums_suffice(needs)
-        if then is None:
-            return accumulate(source, with_folds=with_folds).coded_like(source.encoding)
-        return accumulate(source, None, partial(_flush_then, then, with_folds), with_folds)
+        with reporting(source.model):
+            if then is None:
+                return accumulate(source, with_folds=with_folds).coded_like(source.encoding)
+            return accumulate(source, None, partial(_flush_then, then, with_folds), with_folds)
     rows = source.read()
     if not with_folds and source.dependence != "serial" and _sums_are_quicker(rows):
         accumulator = replace(Accumulator.empty(rows), dependence="none")

@@ -10,9 +10,9 @@ import numpy as np
 from scipy import linalg
 from scipy.sparse.linalg import LinearOperator, gmres
 
-from subcca._base.draws import progress
 from subcca._base.kernels import Array, kernel
 from subcca._base.linalg import cholesky, reciprocal, spans, square_root
+from subcca._base.progress import reported
 from subcca._base.threads import in_threads
 from subcca._data.regression import Regression
 from subcca._input.layout import Layout
@@ -87,34 +87,30 @@ class Likelihood:
             influence = solve(self._expected(precision, rows) - weight * second)
             sums[fold, :-1, :-1] = to_z.T @ (weight * second + influence) @ to_z
             sums[fold, -1, -1] = weight * n / self._total
-            bar.update()
 
-        with progress("missing data", len(sums)) as bar:
-            in_threads(fill, range(len(sums)))
+        in_threads(fill, range(len(sums)), stage="missing data")
         return sums
 
     def _maximize(self) -> tuple[Array, bool]:
         """The estimate of ``A``, and whether EM converged. SQUAREM (Varadhan and Roland 2008)."""
         current = np.eye(self._rows.shape[1])
         current = self._step(current * np.append(np.ones(self._known), self._scale > 0))
-        with progress("EM", _MOST_CYCLES) as bar:
+        once = self._step(current)
+        for _ in reported("EM", range(_MOST_CYCLES)):
+            r = once - current
+            if np.abs(r).max() < _TOLERANCE:
+                return once, True
+            twice = self._step(once)
+            v = twice - once - r
+            alpha = min(np.linalg.norm(r) / (np.linalg.norm(v) + 1e-300), 50.0)
+            for length in (alpha, (1 + alpha) / 2, 1.0):
+                extrapolated = current + 2 * length * r + length**2 * v
+                if length <= 1 or self._roots(extrapolated):
+                    break
+            current = self._step(extrapolated) if length > 1 else twice
             once = self._step(current)
-            for _ in range(_MOST_CYCLES):
-                r = once - current
-                if np.abs(r).max() < _TOLERANCE:
-                    return once, True
-                twice = self._step(once)
-                v = twice - once - r
-                alpha = min(np.linalg.norm(r) / (np.linalg.norm(v) + 1e-300), 50.0)
-                for length in (alpha, (1 + alpha) / 2, 1.0):
-                    extrapolated = current + 2 * length * r + length**2 * v
-                    if length <= 1 or self._roots(extrapolated):
-                        break
-                current = self._step(extrapolated) if length > 1 else twice
-                once = self._step(current)
-                if np.linalg.norm(once - current) > 2 * np.linalg.norm(r):
-                    current, once = twice, self._step(twice)
-                bar.update()
+            if np.linalg.norm(once - current) > 2 * np.linalg.norm(r):
+                current, once = twice, self._step(twice)
         return once, False
 
     def _step(self, second: Array, rows: slice = slice(None)) -> Array:

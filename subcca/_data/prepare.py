@@ -27,13 +27,13 @@ from subcca._data.resampling import EMResampler, Resampler, RowResampler, SumRes
 from subcca._input.blocks import Block, dense, is_too_large_to_factor
 from subcca._input.missing import is_finite, missing_counts, without_empty_columns
 from subcca._input.rows import FEWEST_GROUPS, RowArguments, Rows, read_rows
-from subcca._input.source import MOST_FOLD_COLUMNS, Needs, Source
+from subcca._input.source import Needs, Source
 from subcca._input.views import Views
 from subcca._moments.accumulator import Accumulator, WeightTotals
 from subcca._moments.confounds import ConfoundColumns, ConfoundModel
 from subcca._moments.copies import FEW_COPIES, find_copies
 from subcca._moments.factor import epsilons_of
-from subcca._moments.folds import affordable
+from subcca._moments.folds import MOST_RANKED_COLUMNS, affordable
 from subcca._moments.moments import Moments, RowSums, from_accumulator, measure
 from subcca._moments.pieces import Seen
 from subcca._moments.scores import FEWEST_ROWS
@@ -93,11 +93,11 @@ def prepare(collected: Collected, needs: Needs, options: Options, seed: Seed = 0
             collected, collected.schema, WeightTotals.of(collected.n)
         )
         return _from_sums(collected, sums, options, seed)
-    if needs != "moments" and collected.width > MOST_FOLD_COLUMNS and not collected.has_few_rows:
+    if needs != "moments" and collected.width > MOST_RANKED_COLUMNS and not collected.has_few_rows:
         raise ValueError(
-            f"Automatic ranks need the rows of more than {MOST_FOLD_COLUMNS:,} columns in memory, "
-            f"without a copy for weights or confounds, and these have {collected.width:,}. Give "
-            "the ranks as integers, such as those of a fit on a sample of the rows."
+            f"Automatic ranks need the rows of more than {MOST_RANKED_COLUMNS:,} columns in "
+            f"memory, without a copy for weights or confounds, and these have {collected.width:,}. "
+            "Give the ranks as integers, such as those of a fit on a sample of the rows."
         )
     moments = from_accumulator(collected)
     return _from_sums(moments, moments.to_accumulator().without_folds(), options, seed)

@@ -7,6 +7,7 @@ from scipy import linalg, sparse
 
 from subcca._base.kernels import Array
 from subcca._base.linalg import reciprocal
+from subcca._base.progress import reported
 from subcca._base.threads import in_threads
 from subcca._data.regression import Regression
 from subcca._input.align import with_absent_rows
@@ -46,7 +47,7 @@ class Principal:
             return rows - basis @ (basis.T @ rows)
 
         axes = np.random.default_rng(0).standard_normal((width, N_PRINCIPAL + _OVERSAMPLING))
-        for _ in range(_POWER_STEPS + 1):
+        for _ in reported("principal components", range(_POWER_STEPS + 1)):
             rows = linalg.qr(adjusted(_times(block, axes * gains) * roots), mode="economic")[0]
             axes, sizes, _ = linalg.svd(_times(block.T, adjusted(rows) * roots) * gains, False)
         kept = np.flatnonzero(sizes[:N_PRINCIPAL] > 1e-7 * sizes[0])

@@ -18,7 +18,7 @@ from subcca._data.residuals import squared_lengths
 from subcca._data.sign_flips import winsorize_rows
 from subcca._input.source import MOST_FOLD_COLUMNS
 from subcca._input.views import Views
-from subcca._moments.folds import FEWEST_FOLDS, N_FOLDS, affordable, fold_products
+from subcca._moments.folds import FEWEST_FOLDS, N_FOLDS, QUARTERS, affordable, fold_products
 from subcca._moments.gram import Reader
 from subcca._moments.moments import Moments
 from subcca._moments.scores import scores_of
@@ -91,6 +91,11 @@ class Resampler(ABC):
     def assume_gaussian(self, dimensions: int) -> bool:
         """Whether a test of this many dimensions must assume Gaussian rows, which is then noted."""
         return False
+
+    @property
+    def quarters(self) -> Array | None:
+        """Four folds' sums, if the columns were too many to keep more."""
+        return None
 
     def row_scores(self, directions: Mapping[int, Array], count: int) -> list[Array] | None:
         """These views' scores on ``count`` or more evenly spaced rows, if those are independent."""
@@ -286,6 +291,11 @@ class SumResampler(Resampler):
     @property
     def can_bootstrap(self) -> bool:
         return len(self.folds) > 0
+
+    @property
+    def quarters(self) -> Array | None:
+        folds, is_wide = self.moments.groups, not affordable(sum(self.moments.widths))
+        return folds if is_wide and folds is not None and len(folds) == QUARTERS else None
 
     @property
     def can_permute(self) -> bool:

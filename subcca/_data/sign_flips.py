@@ -83,7 +83,7 @@ class RowFlips:
     @cached_property
     def _is_symmetric(self) -> bool:
         """A contrast's sign is arbitrary, so clusters would hide their skewness."""
-        return self.rows.is_mean.all() and _skewness(self.x) * _skewness(self.y) < _SYMMETRIC
+        return bool(self.rows.is_mean.all()) and _skewness(self.x) * _skewness(self.y) < _SYMMETRIC
 
     @property
     def _cost_of_terms(self) -> int:
@@ -221,7 +221,7 @@ def winsorize_rows(rows: Array, n: int, mean_square: float) -> Array:
 
 
 def _flipped_terms(terms: Array, count: int, rng: np.random.Generator) -> Array:
-    flat, draws = terms.reshape(len(terms), -1), []
+    flat, draws = terms.reshape(len(terms), -1), list[Array]()
     # Each batch reads all the terms, so even large ones take several draws at a time.
     for size in batch_sizes(count, min(terms[0].size + len(terms), 2**15)):
         sums = (_signs(size, len(terms), rng) @ flat).reshape(size, *terms.shape[1:])

@@ -135,7 +135,6 @@ def resampled_bounds(
     inflations, unidentified = fit.inflate_near_ties(errors, fit.damping(errors))
     bounds = []
     for i, (W, basis) in enumerate(zip(fitted, bases)):
-        draws.bar.update()
         other = max([basis, *(r[i] for r in fit.alternatives)], key=partial(_distance, basis))
         if not basis.size:
             bounds.append(Bound.none(NOTHING_FOUND, draws.count))

@@ -124,7 +124,6 @@ def _intervals(
     floors = ComponentErrors(gaussian, fitted, estimand.is_significant)
     variances = fit.influence.on_variances()
     bootstrap = _BootstrapT(variances[0].shape[1], level, draws, resampler.rng)
-    draws.bar.total = len(fitted)
     loadings, weights = [], []
     for i, raw in enumerate(resampler.moments.factors):
         factor = replace(raw, scale=np.sign(raw.scale))  # the squares of some scales would overflow
@@ -136,7 +135,6 @@ def _intervals(
             limits[:, ~errors.identified[i]] = np.outer(most, [-1, 1])[:, None]
         loadings.append(loading.clip(-1, 1))
         weights.append(weight * reciprocal(raw.scale)[:, None, None])
-        draws.bar.update()
     correlations = _correlation_limits(errors, bootstrap, resampler, estimand.connected)
     signature = _signature(resampler.moments, fitted)
     result = Intervals(

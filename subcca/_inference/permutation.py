@@ -10,6 +10,7 @@ import numpy as np
 from subcca._base.draws import Draws
 from subcca._base.kernels import Array
 from subcca._base.linalg import singular_values, top_singular
+from subcca._base.progress import reported
 from subcca._base.text import table
 from subcca._data.resampling import MIN_UNSHRUNK_RATIO, Resampler
 from subcca._data.sign_flips import FEW_SIGNS, Flips
@@ -82,10 +83,9 @@ def stepwise_test(
         )
     stages = [stage for stage in stages_of(whitening, resampler) if stage.first < k]
     outcomes: list[list[_Outcome]] = [[] for _ in range(k)]
-    draws.bar.total = sum(k - stage.first for stage in stages) * len(sets)
     for stage, members in product(stages, sets):
         max_test = _MaxTest([Comparison(stage, *pair) for pair in members], draws)
-        for step in range(stage.first, k):
+        for step in reported("p-values", range(stage.first, k)):
             outcomes[step].append(max_test.test(step, stage.resampler.new_seed()))
     worst = [
         max(step, key=lambda outcome: (outcome.pvalue, -outcome.statistic)) for step in outcomes
@@ -148,7 +148,6 @@ class _MaxTest:
         self._is_complete = self._has_failed = False
 
     def test(self, step: int, seed: int) -> _Outcome:
-        self.draws.bar.update()
         # Removing components only lowers the null, so earlier draws can settle a clear case.
         if self.nulls:
             outcome = self._judge(step)

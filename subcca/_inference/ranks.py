@@ -8,6 +8,7 @@ import numpy as np
 
 from subcca._base.kernels import Array
 from subcca._base.linalg import singular_values, top_singular
+from subcca._base.progress import report, reported
 from subcca._data.resampling import Resampler
 from subcca._data.sign_flips import FEW_SIGNS, Flips, Null
 from subcca._inference.comparison import Comparison, Stage, stages_of
@@ -29,7 +30,7 @@ def shared_rank(
     sizes, stages = whitening.blocks.sizes, stages_of(whitening, resampler)
     order = sorted(whitening.blocks.strongest_first(), key=lambda i: -sizes[i])
     tested, rank = order if len(order) > 2 else order[:1], 0
-    for view in tested:
+    for view in reported("rank test", tested):
         if sizes[view] > rank:
             others = [j for j in order if j in neighbours(view, len(order), connected)]
             rank = _count(stages, view, others, significance / len(tested), known=rank)
@@ -43,7 +44,7 @@ def pairwise_ranks(
     order, stages = whitening.blocks.strongest_first(), stages_of(whitening, resampler)
     ranks = np.zeros((len(order), len(order)), dtype=int)
     pairs = list(combinations(order, 2))
-    for i, j in pairs:
+    for i, j in reported("rank tests", pairs):
         ranks[i, j] = ranks[j, i] = _count(stages, i, [j], significance / len(pairs), at_least)
     return ranks
 
@@ -88,6 +89,7 @@ def _count_above_flips(
     """
     rank = passed = known
     while rank < ceiling:
+        report("rank test", rank, ceiling)
         if passed:
             left, _, right = top_singular(flips.observed, passed)
             flips.remove(left, right)
@@ -95,7 +97,8 @@ def _count_above_flips(
         passed = len(values)
         for null in flips.nulls() if passed else ():
             if passed:
-                threshold = _critical_value(null, flips, values[0], level, rng)
+                # Strong components lift the null, so the first draws are only for clear cases.
+                threshold = _critical_value(null, flips, values[: None if rank else 1], level, rng)
                 passed = min(passed, int(np.sum(values > threshold)))
         if not passed:
             break
@@ -104,34 +107,33 @@ def _count_above_flips(
 
 
 def _critical_value(
-    null: Null, flips: Flips, observed: float, level: float, rng: np.random.Generator
+    null: Null, flips: Flips, values: Array, level: float, rng: np.random.Generator
 ) -> float:
-    """Return the critical value at ``level``, from only as many draws as the decision needs.
+    """Return the critical value at ``level``, from only as many draws as these values need.
 
-    A gamma tail fitted to the draws decides clear cases early. A close one is decided by the
-    observed value's rank among ``3 / level`` draws, or by that tail if those cost too much.
+    A gamma tail fitted to the draws decides clear cases early. A close call on the first value is
+    decided by its rank among ``3 / level`` draws, or by that tail if those cost too much.
     """
     most = math.ceil(3 / level)
-    counting = most <= _MOST_FLIPS and (
-        flips.n_signs < FEW_SIGNS or most * (flips.cost + _DRAW_OPERATIONS) <= _COUNTING_OPERATIONS
-    )
-    most = most if counting or most < _TAIL_FLIPS else _TAIL_FLIPS
-    counting, draws = counting or most < _TAIL_FLIPS, null(min(_FIRST_FLIPS, most), rng)
+    is_cheap = most * (flips.cost + _DRAW_OPERATIONS) <= _COUNTING_OPERATIONS
+    counting = most <= (_MOST_FLIPS if is_cheap or flips.n_signs < FEW_SIGNS else _TAIL_FLIPS)
+    most = most if counting else _TAIL_FLIPS
+    draws = null(min(_FIRST_FLIPS, most), rng)
     while True:
         draws = np.sort(draws * (1 + 1e-5))  # a tie counts against the component
-        if draws[-3] >= observed or (counting and len(draws) >= most):
+        count, mean, deviation = len(draws), draws.mean(), draws.std(ddof=1) + 1e-300
+        if draws[-3] >= values[0] or (counting and count >= most):
             return float(draws[-3])
-        mean, deviation = draws.mean(), draws.std(ddof=1) + 1e-300
-        if len(draws) >= most:
-            return max(
-                mean + deviation * _tail_quantile((draws - mean) / deviation, level), draws[-2]
-            )
-        clear = max(mean + deviation * clear_margin(level, len(draws)), draws[-1])
-        quantile = upper_quantile(level, 0.3)
-        if observed > clear or observed < mean + deviation * quantile * (1 - 3 / len(draws) ** 0.5):
+        if count >= most:
+            tail = _tail_quantile((draws - mean) / deviation, level)
+            return float(max(mean + deviation * tail, draws[-2]))
+        clear = max(mean + deviation * clear_margin(level, count), draws[-1])
+        hopeless = mean + deviation * upper_quantile(level, 0.3) * (1 - 3 / count**0.5)
+        # More draws may also spare the later values a removal.
+        in_doubt = (hopeless <= values) & (values <= clear)
+        if not (in_doubt[0] or (in_doubt.sum() > 1 and count < _TAIL_FLIPS)):
             return float(clear)
-        more = len(draws) * (3 if counting else 1)
-        draws = np.append(draws, null(min(more, most - len(draws)), rng))
+        draws = np.append(draws, null(min(count * (3 if counting else 1), most - count), rng))
 
 
 def _tail_quantile(standardized: Array, level: float) -> float:

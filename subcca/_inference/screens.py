@@ -6,8 +6,9 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from subcca._base.kernels import Array
-from subcca._base.linalg import singular_values, spans, top_singular
+from subcca._base.linalg import singular_values, spans, spectral_norms, top_singular
 from subcca._data.resampling import MOST_COPIED_CELLS
+from subcca._data.sign_flips import FoldFlips
 from subcca._inference.comparison import Comparison
 from subcca._inference.null import noise_threshold, noise_thresholds
 from subcca._spectral.whitening import shrunk_whitener
@@ -17,6 +18,8 @@ _FEWEST_ROWS, _SUBSAMPLE, _TALL_ROWS = 100, 4000, 30_000
 _NEIGHBOURS, _TALL_NEIGHBOURS = 15, 7
 # A kurtosis is excused this many standard errors, up to a limit. The rest counts this many times.
 _EXCUSED_ERRORS, _MOST_EXCUSED, _TAIL_MARGIN = 2.0, 0.2, 2.0
+_UNEVEN = 0.08  # the excess kurtosis of one side from which reweighting its rows gains power
+_HALVES_MARGIN = 3  # in standard deviations of the three ways to pair four folds
 
 
 class Screen:
@@ -25,11 +28,16 @@ class Screen:
     def __init__(self, comparison: Comparison, level: float) -> None:
         self.comparison, self.level, self.moments = comparison, level, comparison.moments
         self.p, self.q = comparison.p, comparison.q
+        self._vectors: tuple[Array, Array] | None = None
 
     def limits(self, known: int, ceiling: int) -> tuple[int, int]:
         """Return the least and the most that the rank can be, within these."""
         n = self.moments.effective_n
         ceiling = known + _leading_passes((self.values > self._thresholds(n, 0))[known:ceiling])
+        if ceiling > known and (quarters := self.comparison.resampler.quarters) is not None:
+            thresholds = self._thresholds(n, 1) * self._inflation(quarters)
+            ceiling = known + _leading_passes((self.values > thresholds)[known:ceiling])
+            return ceiling, ceiling
         if ceiling == known or self.comparison.resampler.assume_gaussian(self.p + self.q):
             return ceiling, ceiling
         count = max(_SUBSAMPLE, 40 * (self.p + self.q))
@@ -61,8 +69,18 @@ class Screen:
         return left, right if len(c.others) == 1 else c.whitener @ right
 
     def _thresholds(self, n: float, caution: float) -> Array:
-        """What noise reaches at each step. ``caution`` from 0 to 1 spans any doubt about that."""
         return noise_thresholds(n, self.p, self.q, self.level)[: len(self.values)]
+
+    def _inflation(self, quarters: Array) -> float:
+        """Return how far these rows' noise exceeds that of Gaussian rows.
+
+        One half's cross-products less the other's have all of the noise, and none of the signal.
+        """
+        c = self.comparison
+        terms = FoldFlips(quarters, c.span, c.rest, c.whitener, centred=True).terms
+        draws = spectral_norms(terms[:1] + terms[1:]) * np.sqrt(3) / (self.moments.n - 1)
+        median = noise_threshold(self.moments.effective_n, self.p, self.q, 0.5)
+        return max(float((draws.mean() + _HALVES_MARGIN * draws.std(ddof=1)) / median), 1.0)
 
     def _pass_strict_test(self, start: int, stop: int, count: int) -> Array:
         """Return which components pass at ``level / 10`` on a subsample, with n divided by 2κ."""
@@ -101,23 +119,29 @@ class Screen:
                 continue
             if is_tall and not is_final:  # resampling would take another pass over the rows
                 typical = max(np.median(near.mean(axis=(1, 2))), 1)
-                is_final = self.values[step] < self._threshold(step, rows / typical, 0)
+                is_final = bool(self.values[step] < self._threshold(step, rows / typical, 0))
             else:
-                is_final = is_final and self._is_sharp(step)
+                is_final = is_final and self._is_sharp
             return step, step if is_final else ceiling
         return ceiling, ceiling
 
-    def _threshold(self, step: int, n: float, caution: float) -> float:
-        return float(noise_threshold(n - step, self.p - step, self.q - step, self.level))
+    def _threshold(self, step: Array | int, n: float, caution: float) -> Array:
+        """What noise reaches at a step. ``caution``, from 0 to 1, spans any doubt about that."""
+        return noise_threshold(n - step, self.p - step, self.q - step, self.level)
 
-    def _is_sharp(self, step: int) -> bool:
+    @property
+    def _is_sharp(self) -> bool:
         """Whether ``caution`` makes no difference to speak of."""
         return True
 
     def _scores(self, start: int, stop: int, count: int) -> tuple[Array, Array] | None:
         """Return both sides' scores of these components, for about ``count`` rows."""
-        c, (left, _, right) = self.comparison, top_singular(self.cross, stop)
-        left, right = self._directions(left[:, start:], right[:, start:])
+        if self._vectors is None or self._vectors[0].shape[1] < stop:
+            self._vectors = top_singular(self.cross, min(stop + _NEIGHBOURS, len(self.values)))[::2]
+        c, (left, right) = (
+            self.comparison,
+            self._directions(*(x[:, start:stop] for x in self._vectors)),
+        )
         places = spans(c.R.sizes[j] for j in c.others)
         directions = {c.view: left} | {j: right[span] for j, span in zip(c.others, places)}
         scores = c.resampler.row_scores(directions, count)
@@ -152,12 +176,22 @@ class RidgeScreen(Screen):
         self.applies = bool((m1 / m2 < (1 - np.array(ceilings)) * (1 + 0.8 * y / t)).all())
 
     def limits(self, known: int, ceiling: int) -> tuple[int, int]:
-        """Removing many components changes the spectra, so the limit is then no upper one."""
-        last = int(min(self.p, self.q) * 0.8)
-        if not self.applies or known >= last:
+        size = min(self.p, self.q)
+        if not self.applies or known >= (last := int(0.8 * size)):
             return known, ceiling
         least, most = super().limits(known, min(ceiling, last))
-        return least, most if most < min(self.p, self.q) / 4 else ceiling
+        # Resampling may find more: once many removals change the spectra, or by reweighting rows.
+        is_final = most == ceiling or (most < size / 4 and self._has_even_rows(most))
+        return least, most if is_final else ceiling
+
+    def _has_even_rows(self, step: int) -> bool:
+        stop = min(step + _NEIGHBOURS, len(self.values))
+        for side in self._scores(step, stop, _SUBSAMPLE // 2) or ():
+            covariance, lengths = side.T @ side / len(side), np.vecdot(side, side)
+            gaussian = covariance.trace() ** 2 + 2 * np.vdot(covariance, covariance)
+            if lengths @ lengths / len(side) > (1 + _UNEVEN) * gaussian:
+                return False
+        return True
 
     @cached_property
     def values(self) -> Array:
@@ -173,12 +207,13 @@ class RidgeScreen(Screen):
         steps = np.arange(len(self.values)).clip(max=min(self.p, self.q) - 1)
         return self._threshold(steps, n, caution)
 
-    def _threshold(self, step: int, n: float, caution: float) -> float:
-        unshrunk = noise_threshold(n - step, self.p - step, self.q - step, self.level)
-        return unshrunk * self._scale * (1 + self._correction * (0.5 + 0.5 * caution))
+    def _threshold(self, step: Array | int, n: float, caution: float) -> Array:
+        factor = self._scale * (1 + self._correction * (1 + caution) / 2)
+        return super()._threshold(step, n, caution) * factor
 
-    def _is_sharp(self, step: int) -> bool:
-        return self._correction < 0.5 * min(self.p, self.q) ** (-2 / 3) / 4
+    @property
+    def _is_sharp(self) -> bool:
+        return bool(self._correction < min(self.p, self.q) ** (-2 / 3) / 8)
 
 
 def _cross_kurtoses(u: Array, v: Array) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from subcca._base.linalg import TALL_RATIO
+from subcca._base.progress import reported
 from subcca._input.blocks import is_lazy, is_mudata, is_tensor, is_too_large_to_factor
 from subcca._input.confounds import Encoding
 from subcca._input.missing import may_have_empty_column
@@ -124,7 +125,8 @@ class LargeSource(Source):
         else:
             form, items = Form.of(self.X, self.arguments)
             size = max(_BATCH_CELLS // sum(table.shape[1] for table in tables), _BATCH_ROWS)
-            for first in range(0, form.require_equal([*map(length_of, items)]), size):
+            n = form.require_equal([*map(length_of, items)])
+            for first in reported("batches", range(0, n, size)):
                 batch = form.rebuilt([rows_of(item, slice(first, first + size)) for item in items])
                 with located(f"the rows from position {first:,} on"):
                     part = add(part, self.piece(*batch))

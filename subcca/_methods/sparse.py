@@ -10,6 +10,7 @@ from subcca._base import checks
 from subcca._base.archive import saved_as
 from subcca._base.kernels import Array
 from subcca._base.linalg import reciprocal
+from subcca._base.progress import reported
 from subcca._data.prepare import Data
 from subcca._inference.ranks import shared_rank
 from subcca._input.connection import connected_pairs, read_connection
@@ -51,7 +52,7 @@ class SparseMethod(Method):
         dense = _dense_weights(whitening, dense_rank) if dense_rank else []
         weights, pvalues, rank, dense_left = list[list[Array]](), list[float](), 0, dense_rank
         warnings: list[Warning] = []
-        for a in range(k or min(moments.ranks)):
+        for a in reported("components", range(k or min(moments.ranks))):
             pvalues.append(1.0 if is_dense else selector.pvalue())
             rank += a == rank and (dense_left > 0 or pvalues[-1] <= level)
             if not k and a >= max(rank, 1):

@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 
 from subcca._base import checks
-from subcca._base.draws import Draws, drawing
+from subcca._base.draws import Draws
 from subcca._base.kernels import Array
+from subcca._base.progress import reported
 from subcca._data.dependence import REPORTED
 from subcca._inference.bootstrap import Influence, count_folds, probes_of
 from subcca._inference.certificate import NOTHING_FOUND, Bound, Certificate, resampled_bounds
@@ -45,19 +46,19 @@ def certify(evidence: Evidence, level: float, method: str) -> Certificate:
         if method in ("cross-fit", "wedin")
         else _cuts(result.components.correlations)
     )
-    with drawing("certify", count, evidence.n_jobs, steps=m * len(cuts)) as draws:
-        if not result.solution.is_significant or (reason and method != "cross-fit"):
-            bounding: _Bounding = partial(_no_bounds, reason or NOTHING_FOUND, m, count)
-        elif method == "cross-fit":
-            bounding = _cross_fitted(evidence, level)
-        elif method == "wedin":
-            bounding = partial(_proven, evidence, level)
-        else:
-            bounding = _bootstrapped(evidence, level, method == "gaussian", draws, cuts)
-        bounds, by_components = bounding(None), np.full((k, m), 90.0)
-        for j in cuts:
-            is_all = j == max(result.components.structure.counts)
-            by_components[j - 1] = [bound.angle for bound in (bounds if is_all else bounding(j))]
+    draws = Draws(count, checks.n_threads(evidence.n_jobs))
+    if not result.solution.is_significant or (reason and method != "cross-fit"):
+        bounding: _Bounding = partial(_no_bounds, reason or NOTHING_FOUND, m, count)
+    elif method == "cross-fit":
+        bounding = _cross_fitted(evidence, level)
+    elif method == "wedin":
+        bounding = partial(_proven, evidence, level)
+    else:
+        bounding = _bootstrapped(evidence, level, method == "gaussian", draws, cuts)
+    bounds, by_components = bounding(None), np.full((k, m), 90.0)
+    for j in reported("bounds", cuts):
+        is_all = j == max(result.components.structure.counts)
+        by_components[j - 1] = [bound.angle for bound in (bounds if is_all else bounding(j))]
     angles, reasons, sampled, _ = zip(*bounds)
     names, notes = (
         result.schema.layout.names,

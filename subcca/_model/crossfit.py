@@ -66,7 +66,7 @@ def cross_fit(
 
     tested, threads = np.concatenate([test for _, test in splits]), checks.n_threads(n_jobs)
     try:
-        parts, rotations = zip(*in_threads(score_split, splits, threads=threads))
+        parts, rotations = zip(*in_threads(score_split, splits, threads=threads, stage="refits"))
         scores = np.concatenate(parts, axis=2)
     except ValueError:
         scores, rotations = np.full((3, len(full), len(tested), k), np.nan), (np.eye(k),)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from subcca._base import checks
-from subcca._base.draws import drawing
+from subcca._base.draws import Draws
 from subcca._base.threads import blas_for
 from subcca._data.prepare import Data
 from subcca._data.resampling import MIN_UNSHRUNK_RATIO, SumResampler
@@ -36,8 +36,8 @@ def confidence_intervals(evidence: Evidence, level: float) -> Intervals:
     cross_fitted = why_unidentified(solution, data) and evidence.has_rows and solution.components.k
     if held_out or not cross_fitted:
         evidence.checked.require_fitted_rows("confidence_intervals")
-    with drawing("intervals", count, evidence.n_jobs) as draws:
-        found = intervals(solution, directions, data, level, draws)
+    draws = Draws(count, checks.n_threads(evidence.n_jobs))
+    found = intervals(solution, directions, data, level, draws)
     if not cross_fitted:
         return found
     limits = evidence.held_out_intervals(level)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from subcca._base import checks
-from subcca._base.draws import drawing
+from subcca._base.draws import Draws
 from subcca._base.kernels import Array
 from subcca._data.prepare import choose_encoding
 from subcca._inference.permutation import PermutationTest, stepwise_test
@@ -54,12 +54,12 @@ class Evidence:
     def test(self) -> PermutationTest:
         result, data = self.result, self.checked.data
         count = checks.resamples(self.n_resamples, 0.5)
-        with drawing("permutation_test", count, self.n_jobs) as draws:
-            self.checked.require_fitted_rows("permutation_test")
-            whitening = whiten(data.moments, result.shrinkage.tolist())
-            resampler = replace(data.resampler)  # which starts from the seed again
-            pairwise = result.solution.pairwise_ranks is not None
-            test = stepwise_test(whitening, resampler, result.components, pairwise, draws)
+        draws = Draws(count, checks.n_threads(self.n_jobs))
+        self.checked.require_fitted_rows("permutation_test")
+        whitening = whiten(data.moments, result.shrinkage.tolist())
+        resampler = replace(data.resampler)  # which starts from the seed again
+        pairwise = result.solution.pairwise_ranks is not None
+        test = stepwise_test(whitening, resampler, result.components, pairwise, draws)
         return replace(test, pvalues=result.solution.pvalues(test.pvalues))
 
     @cached_property

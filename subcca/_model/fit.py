@@ -7,6 +7,7 @@ import numpy as np
 
 from subcca._base import checks
 from subcca._base.linalg import TALL_RATIO, spans
+from subcca._base.progress import reporting
 from subcca._base.threads import blas_for_rows
 from subcca._data.collect import Collected
 from subcca._data.dependence import REPORTED, allow_for_order
@@ -27,7 +28,7 @@ from subcca._spectral.whitening import Whitening, automatic_shrinkage, whiten
 def fit_linear(collected: Collected, method: Method, options: Options) -> FitResult:
     schema, seed = collected.schema, checks.seed(options.random_state)
     require_several(schema.layout)
-    with blas_for_rows(collected.n, schema.layout.widths):
+    with reporting("fit"), blas_for_rows(collected.n, schema.layout.widths):
         data = prepare(collected, method.needs, options, seed)
         check_support(data.moments)
         data = allow_for_order(data, options.dependence)

@@ -81,7 +81,8 @@ def stability(evidence: Evidence, n_splits: int) -> Stability:
 
     halves = [folds_of(data, 2, rng, split / n_splits / 2) == 0 for split in range(n_splits)]
     try:
-        found = in_threads(agreement, halves, threads=checks.n_threads(evidence.n_jobs))
+        threads = checks.n_threads(evidence.n_jobs)
+        found = in_threads(agreement, halves, threads=threads, stage="refits")
     except ValueError as error:
         raise ValueError(f"Half of these rows are too few for this fit. {error}") from error
     scores, loadings, kept = (np.mean(part, axis=0) for part in zip(*found))

@@ -8,6 +8,7 @@ import numpy as np
 
 from subcca._base import checks
 from subcca._base.kernels import Array
+from subcca._base.progress import reporting
 from subcca._base.threads import blas_for_rows
 from subcca._data.collect import collect
 from subcca._data.dependence import allow_for_order
@@ -52,7 +53,7 @@ def data_for(result: FitResult, source: Source, random_state: Any) -> Iterator[C
     summed_with = X.given if isinstance(X, Moments) else ()
     result.require_arguments(source.arguments.names + summed_with)
     collected = collect(source, result.options.needs("resampling"))
-    with blas_for_rows(collected.n, result.schema.layout.widths):
+    with reporting("error bars"), blas_for_rows(collected.n, result.schema.layout.widths):
         data = prepare(collected, "moments", result.options, seed)
         dependence = "serial" if result.dependence == "serial" else result.options.dependence
         data = allow_for_order(

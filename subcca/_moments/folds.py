@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from subcca._base.kernels import Array, kernel
+from subcca._base.progress import reported
 from subcca._base.thin import add_scaled
 from subcca._base.threads import allowed_threads, in_threads
 from subcca._input.blocks import Block, adjoined, dense
@@ -17,6 +18,8 @@ from subcca._moments.gram import SYRK, Reader, add_gram, in_parts, initial_scali
 from subcca._moments.gram_sparse import add_sparse_products, stays_sparse
 
 N_FOLDS, FEWEST_FOLDS = 61, 20
+# Four folds are too few for error bars, but can test a rank among thousands of dimensions.
+QUARTERS, MOST_RANKED_COLUMNS = 4, 8192
 _USUAL_CELLS = 2**25
 _FOLD_CHUNK_CELLS = 2**19
 _WINDOW_CELLS, WINDOW_ROWS_PER_FOLD = 2**18, 192
@@ -31,9 +34,9 @@ def affordable(rank: int) -> bool:
 
 
 def affordable_count(rank: int) -> int:
-    """How many folds to keep of views this wide: fewer past 256 MiB, and none past 2 GiB."""
+    """How many folds to keep of views this wide: fewer past 256 MiB, and at most 2 GiB."""
     count = min(max(_USUAL_CELLS // (rank + 1) ** 2, FEWEST_FOLDS), N_FOLDS)
-    return count if rank <= MOST_FOLD_COLUMNS else 0
+    return count if rank <= MOST_FOLD_COLUMNS else QUARTERS * (rank <= MOST_RANKED_COLUMNS)
 
 
 def fold_products(
@@ -139,7 +142,7 @@ class HostRows:
 
         def accumulate(part: range) -> Array:
             out, buffer = np.zeros(shape), np.empty((min(size, len(part)), self.width + 1))
-            for start in range(part.start, part.stop, size):
+            for start in reported("rows", range(part.start, part.stop, size)):
                 rows = range(start, min(start + size, part.stop))
                 places, edges = sort_by_fold(self.keys[start : rows.stop], n_folds)
                 window = buffer[: len(rows)]

@@ -11,6 +11,7 @@ from scipy.sparse import issparse
 
 from subcca._base.kernels import Array, deferred_kernel, numpy_kernel
 from subcca._base.linalg import spans
+from subcca._base.progress import report
 from subcca._base.threads import THREADED_BLAS_WIDTH, allowed_threads, in_threads
 from subcca._input.blocks import Block, dense
 from subcca._moments.gram_sparse import (
@@ -82,6 +83,7 @@ class Reader:
         size = size or max(_BLOCK_CELLS // self._cells_per_row, _FEWEST_BLOCK_ROWS)
         buffer = np.empty((min(size, len(rows)), self.width))
         for start in range(rows.start, rows.stop, size):
+            report("rows", start - rows.start, len(rows))
             place = slice(start, min(start + size, rows.stop))
             chunk = buffer[: place.stop - start]
             self.read(place, chunk, sums)

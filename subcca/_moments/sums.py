@@ -13,6 +13,7 @@ from subcca._base.archive import saved_as
 from subcca._base.checks import require_memory
 from subcca._base.kernels import Array, kernel
 from subcca._base.linalg import EPSILON, reciprocal
+from subcca._base.progress import reported
 from subcca._moments.basis import Basis, MeanAndCovariance, row_basis, suited_basis
 from subcca._moments.folds import HostRows, affordable_count, merged_folds, squares
 from subcca._moments.value_counts import ValueCounts
@@ -182,7 +183,7 @@ class FoldSums:
             [[linear, np.zeros((len(linear), 1))], [-totals[:-1] / totals[-1] @ linear, 1.0]]
         )
         folds = np.zeros((len(self.products), affine.shape[1], affine.shape[1]))
-        for fold in np.flatnonzero(self.products[:, -1, -1]):
+        for fold in reported("folds", np.flatnonzero(self.products[:, -1, -1])):
             folds[fold] = affine.T @ mirrored(self.products[fold]) @ affine
         return folds
 

@@ -132,7 +132,10 @@ class Search:
         pairs = np.argwhere(np.triu(self.design)).tolist()
         tasks = [(i, j, top) for i, j in pairs for top in range(0, self.widths[i], _TILE)]
         operations = lines[0].shape[1] * sum(self.widths) ** 2 / 4
-        return [np.sum(parts, axis=0) for parts in zip(*in_threads(work, tasks, operations))]
+        return [
+            np.sum(parts, axis=0)
+            for parts in zip(*in_threads(work, tasks, operations, stage="columns"))
+        ]
 
 
 @kernel

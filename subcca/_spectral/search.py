@@ -15,6 +15,7 @@ import numpy as np
 
 from subcca._base.kernels import Array
 from subcca._base.linalg import top_eigen, top_singular
+from subcca._base.progress import report
 from subcca._base.threads import in_threads
 from subcca._spectral.ascent import NUCLEAR, ascend, cross_blocks
 from subcca._spectral.whitening import BlockMatrix
@@ -51,7 +52,7 @@ class Search:
         m, size = len(blocks.sizes), len(blocks.matrix)
         self._no_offset = np.zeros((m, m, k, k))
         sweep = size**2 * k + 20 * size * k**2 + m**2 * (20 * k**3 + 2000)
-        self._sweeps_left = _SEARCH_OPERATIONS / sweep
+        self._sweeps = self._sweeps_left = _SEARCH_OPERATIONS / sweep
 
     def ascend(self, start: Array) -> Optimum:
         """Return the local optimum that the ascent reaches from one start."""
@@ -163,6 +164,7 @@ class Search:
     def _explore(self, starts: Iterable[tuple[Array, Array]]) -> list[Optimum]:
         optima: list[Optimum] = []
         for start, Q_offset in starts if self._sweeps_left > 0 else ():
+            report("local optima", int(self._sweeps - self._sweeps_left), int(self._sweeps))
             optima.append(self._ascend(start, Q_offset, _ROUGH, _ROUGH_SWEEPS))
             self._sweeps_left -= optima[-1].n_iter
             if self._sweeps_left <= 0:

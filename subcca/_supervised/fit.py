@@ -11,6 +11,7 @@ import numpy as np
 from subcca._base import checks
 from subcca._base.archive import saved_as
 from subcca._base.kernels import Array
+from subcca._base.progress import reported, reporting
 from subcca._base.threads import blas_for_rows
 from subcca._data.dependence import REPORTED, allow_for_order
 from subcca._data.options import Options
@@ -106,7 +107,7 @@ class Labelled(NamedTuple):
 
 
 def fit_outcome(rows: Rows, outcome: Outcome, settings: Settings) -> OutcomeFit:
-    with blas_for_rows(rows.n, rows.schema.layout.widths):
+    with reporting("fit"), blas_for_rows(rows.n, rows.schema.layout.widths):
         labelled = Labelled.of(rows, outcome, settings.options)
         values, weights, folds = labelled.outcome.values, labelled.weights, labelled.folds
         joint = replace(with_outcome(labelled.rows, values), groups=None)
@@ -174,7 +175,7 @@ def out_of_fold(fits: list[FitResult], rows: Rows, folds: Array) -> list[Array]:
     full = [scores_of(fit, rows)[:-1] for fit in fits]
     found = [np.full(scores.shape, np.nan) for scores in full]
     missing = "error" if all(map(is_finite, rows.views.blocks)) else fits[0].options.missing
-    for test in (folds == fold for fold in np.unique(folds)):
+    for test in (folds == fold for fold in reported("refits", np.unique(folds))):
         train = rows[np.flatnonzero(~test)]
         with suppress(ValueError):  # too few rows, or a view that is constant in them
             moments = prepare(train, "moments", replace(fits[0].options, missing=missing)).moments

@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 
 from benchmarks.simulate import planted
 from subcca import GCCA, Moments, Views
-from subcca._base import draws
+from subcca._base import progress
 
 FIELDS = {
     "certify": "distribution",
@@ -148,6 +148,6 @@ def test_progress_shows_on_a_terminal_only(views, method, terminal, monkeypatch)
     screen = io.StringIO()
     screen.isatty = lambda: terminal
     monkeypatch.setattr("sys.stderr", screen)
-    monkeypatch.setattr(draws, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     numbers(GCCA(2).fit(views), method, views)
     assert ("%" in screen.getvalue()) == terminal

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
+from benchmarks.close_calls import sample
 from benchmarks.simulate import KINDS, planted
 from subcca import GCCA, IntersectionFilter, Moments
+from subcca._inference import ranks
 from subcca._inference.null import noise_threshold
 from tests.checks import assert_rate_at_least, canonical_correlations, combinations_of
 
@@ -100,3 +102,18 @@ def test_one_coincidence_that_a_subsample_skips_is_not_a_shared_dimension():
     x, y = np.zeros((2, 20_000, 2))
     x[1, 0] = y[1, 0] = x[2, 1] = y[4, 1] = 1
     assert GCCA().fit([x, y]).rank_ == 0
+
+
+@pytest.mark.simulation
+@pytest.mark.parametrize("rows", ["gaussian", "t6", "counts", "one scale", "smooth"])
+@pytest.mark.parametrize("shape", [(300, (8, 12)), (400, (45, 25))], ids=["plain", "shrunk"])
+def test_the_screens_keep_the_level_past_two_strong_sources(rng, shape, rows):
+    fits = (GCCA(significance=0.05).fit(sample(rng, *shape, rows, False)) for _ in range(40))
+    assert_rate_at_least([model.rank_ == 2 for model in fits], 0.95)
+
+
+@pytest.mark.parametrize("shape", [(3000, (8, 12)), (1000, (200, 100))], ids=["plain", "shrunk"])
+def test_gaussian_rows_seldom_need_resampling(rng, shape, monkeypatch):
+    monkeypatch.setattr(ranks, "_count_above_flips", lambda *_: -1)
+    found = [GCCA().fit(sample(rng, *shape, "gaussian", True)).rank_ for _ in range(10)]
+    assert_rate_at_least(np.greater_equal(found, 2), 0.8)

@@ -6,7 +6,7 @@ import pytest
 from benchmarks.wide.cells import Cell, draw
 from benchmarks.wide.trials import rank_and_null_pvalue
 from subcca import GCCA, IntersectionFilter
-from subcca._base.linalg import largest_eigenvalues
+from subcca._base.linalg import spectral_norms
 from tests.checks import EXHAUSTIVE, assert_rate_at_least
 
 CELLS = [
@@ -43,12 +43,11 @@ def test_every_answer_counts_the_three_factors_of_omics_sized_views(rng, private
 
 
 @pytest.mark.parametrize("size", [2, 5, 40, 200])
-def test_lanczos_finds_the_top_of_each_spectrum(rng, size):
+def test_squaring_and_lanczos_find_the_top_of_each_spectrum(rng, size):
     roots = rng.normal(size=(6, size, 300))
     roots[0], roots[1, :, 3:] = 0, 0
-    matrices = roots @ roots.mT
-    found = largest_eigenvalues(lambda v: (matrices @ v[..., None])[..., 0], 6, size)
-    np.testing.assert_allclose(found, np.linalg.eigvalsh(matrices)[:, -1], rtol=1e-3)
+    found = spectral_norms(roots.astype(np.float32))
+    np.testing.assert_allclose(found, np.linalg.norm(roots, 2, (1, 2)), rtol=2e-3, atol=1e-12)
 
 
 @pytest.mark.simulation

@@ -237,3 +237,13 @@ def test_files_are_fitted_in_bounded_memory(rng, tmp_path, dtype):
     assert_same_fit(model, GCCA().fit(views, **extras))
     carried = Views(X, confounds=extras["confounds"])
     assert_same_fit(GCCA().fit(carried, sample_weight=extras["sample_weight"]), model)
+
+
+@pytest.mark.simulation
+@pytest.mark.parametrize("kind", ["gaussian", "t6", "lognormal"])
+def test_four_folds_test_the_rank_of_a_stream_too_wide_for_more(rng, kind, monkeypatch):
+    monkeypatch.setattr(folds, "MOST_FOLD_COLUMNS", 50)
+    monkeypatch.setattr(folds, "_USUAL_CELLS", 1000)
+    streams = [GCCA().partial_fit(planted(rng, 2000, (90, 60), (3, 2), kind)[0]) for _ in range(10)]
+    assert len(streams[0].moments_.groups) == 4
+    assert_rate_at_least([stream.rank_ == 2 for stream in streams], 0.99)
