@@ -41,11 +41,11 @@ def clear_margin(level: float, count: int) -> float:
 def noise_threshold(n: ArrayLike, p: ArrayLike, q: ArrayLike, level: float) -> Array:
     """The first correlation that ``n`` uncorrelated Gaussian rows exceed with chance ``level``.
 
-    It is 1 where the widths leave no degrees of freedom.
+    It is infinite where the widths leave no degrees of freedom.
     """
     centre, spread, valid = _logit_law(n, p, q)
     quantile = _MEAN + _DEVIATION * upper_quantile(level, _SKEWNESS)
-    return np.where(valid, np.sqrt(special.expit(centre + spread * quantile)), 1.0)
+    return np.where(valid, np.sqrt(special.expit(centre + spread * quantile)), np.inf)
 
 
 @lru_cache(maxsize=256)
@@ -111,7 +111,7 @@ class NullModel:
         if self.rough:
             return self.for_sharing().ceiling(k, connected)
         if len(self.ranks) == 2 and not self.maps:
-            return float(noise_threshold(self.n, self.ranks[0], self.ranks[1], 1 - LEVEL))
+            return min(float(noise_threshold(self.n, self.ranks[0], self.ranks[1], 1 - LEVEL)), 1)
         cost = sum(self.ranks) ** 3 + 10_000 * len(self.ranks) ** 2
         count = int(np.clip(_OPERATIONS / cost, _FEWEST_DRAWS, _MOST_DRAWS))
         rng = np.random.default_rng(0)

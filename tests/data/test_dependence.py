@@ -97,7 +97,7 @@ def test_order_is_allowed_for_beside_the_other_features(rng, given):
         X = series(rng, strength)
         if given == "missing":
             X[0][rng.random(X[0].shape) < 0.02] = np.nan
-        model = GCCA(missing="em").fit(X, **arguments)
+        model = GCCA(missing="em", significance=0.001).fit(X, **arguments)
         assert (model.rank_, model.dependence_) == (strength > 0, "serial")
     assert model.summary(X, n_resamples=99, **arguments).verdicts == ("real",)
 
