@@ -15,7 +15,7 @@ import numpy as np
 from subcca._base.kernels import Array
 from subcca._base.linalg import split_off
 from subcca._data.residuals import Residuals, orthonormal, squared_lengths
-from subcca._data.sign_flips import RowFlips, winsorize_rows
+from subcca._data.sign_flips import Null, RowFlips, winsorize_rows
 from subcca._spectral.whitening import shrunk_whitener
 
 _TINY = 1e-9
@@ -57,6 +57,10 @@ class RidgeFlips(RowFlips):
         width = len(others) / sum(1 / other.width for other in others)
         self._sides, self._layout = [view, Side(y, nuisance, width)], layout
         super().__init__(self._residuals(), weighted=False)
+
+    def second_null(self, is_close: bool) -> Null | None:
+        """Reweighting leaves the flips only approximate, so a close call is permuted too."""
+        return self._permuted if is_close else super().second_null(is_close)
 
     def remove(self, left: Array, right: Array) -> None:
         for at, (axes, to_side) in enumerate(zip((left, right), self._maps)):

@@ -6,7 +6,7 @@ sides, so heavy tails and a shared scale stay in the null distribution. Permutin
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -42,8 +42,11 @@ class Flips(Protocol):
     def observed(self) -> Array:
         """``X'Y``."""
 
-    def nulls(self) -> list[Null]:
-        """Return the null distributions, all of which a component must exceed."""
+    def flipped(self, count: int, rng: np.random.Generator) -> Array:
+        """Draw from the null distribution."""
+
+    def second_null(self, is_close: bool) -> Null | None:
+        """Return any other that a component must exceed, if it passed the flips closely or not."""
 
     def remove(self, left: Array, right: Array) -> None:
         """Remove the components that have these singular vectors of ``X'Y``."""
@@ -66,9 +69,9 @@ class RowFlips:
     def observed(self) -> Array:
         return self.x.T @ self.y
 
-    def nulls(self) -> list[Null]:
+    def second_null(self, is_close: bool) -> Null | None:
         # Centred sparse counts are too skewed for flips alone, and permuting is exact for them.
-        return [self._flipped] if self._is_symmetric else [self._flipped, self._permuted]
+        return None if self._is_symmetric else self._permuted
 
     def remove(self, left: Array, right: Array) -> None:
         rest = replace(self.rows, blocks=[split_off(self.x, left)[1], split_off(self.y, right)[1]])
@@ -95,7 +98,7 @@ class RowFlips:
         p, q = sorted([self.x.shape[1], self.y.shape[1]])
         return len(self.x) * (_LANCZOS_PRODUCTS * (p + q) if p > MOST_SQUARED else p * (q + 16))
 
-    def _flipped(self, count: int, rng: np.random.Generator) -> Array:
+    def flipped(self, count: int, rng: np.random.Generator) -> Array:
         fits = self.n_signs * self.observed.size <= _TERM_CELLS
         if fits and self._cost_of_terms < self._cost_of_rows and count > _FEW_DRAWS:
             return _flipped_terms(self._terms, count, rng)
@@ -196,8 +199,11 @@ class FoldFlips:
     def cost(self) -> int:
         return self.observed.size * (self.n_signs + 4 * _LANCZOS_PRODUCTS)
 
-    def nulls(self) -> list[Null]:
-        return [partial(_flipped_terms, self.terms)]
+    def flipped(self, count: int, rng: np.random.Generator) -> Array:
+        return _flipped_terms(self.terms, count, rng)
+
+    def second_null(self, is_close: bool) -> None:
+        return None
 
     def remove(self, left: Array, right: Array) -> None:
         left, right = (split_off(np.eye(len(axes)), axes)[1] for axes in (left, right))

@@ -13,7 +13,7 @@ from subcca._base.linalg import singular_values, top_singular
 from subcca._base.progress import reported
 from subcca._base.text import table
 from subcca._data.resampling import MIN_UNSHRUNK_RATIO, Resampler
-from subcca._data.sign_flips import FEW_SIGNS, Flips
+from subcca._data.sign_flips import FEW_SIGNS, Flips, Null
 from subcca._inference.comparison import Comparison, stages_of
 from subcca._inference.null import clear_margin
 from subcca._input.connection import neighbours
@@ -167,23 +167,25 @@ class _MaxTest:
         return outcome
 
     def _draw(self, step: int, seed: int) -> None:
+        flips = [side.flips for side in self.drawn]
+        self.nulls = [self._until_settled([own.flipped for own in flips], step, seed)]
+        is_clear = self._is_clear(outcome := self._outcome(self.nulls[0], step))
+        if outcome.pvalue <= _FAILED and (self._is_complete or is_clear):
+            seconds = [own.second_null(not is_clear) for own in flips]
+            if any(seconds):
+                nulls = [second or own.flipped for second, own in zip(seconds, flips)]
+                self.nulls.append(self._until_settled(nulls, step, seed))
+
+    def _until_settled(self, nulls: list[Null], step: int, seed: int) -> Array:
         """Draw every side's null with the same signs, which keeps their dependence."""
-        for kind in range(max(len(side.flips.nulls()) for side in self.drawn)):
-            null, count = np.zeros((len(self.drawn), 0)), min(_FIRST_DRAWS, self.draws.count)
-            while count:
-                draws = replace(self.draws, count=count)
-                more = [
-                    draws.draw(side.flips.nulls()[-kind], seed + null.shape[1])
-                    for side in self.drawn
-                ]
-                null = np.hstack([null, more])
-                if not self._is_complete or self._is_settled(self._outcome(null, step)):
-                    break
-                count = min(3 * null.shape[1], self.draws.count - null.shape[1])
-            self.nulls.append(null)
-            outcome = self._outcome(null, step)
-            if outcome.pvalue > _FAILED or not (self._is_complete or self._is_clear(outcome)):
+        found, count = np.zeros((len(nulls), 0)), min(_FIRST_DRAWS, self.draws.count)
+        while count:
+            draws, start = replace(self.draws, count=count), found.shape[1]
+            found = np.hstack([found, [draws.draw(null, seed + start) for null in nulls]])
+            if not self._is_complete or self._is_settled(self._outcome(found, step)):
                 break
+            count = min(3 * found.shape[1], self.draws.count - found.shape[1])
+        return found
 
     def _is_settled(self, outcome: _Outcome) -> bool:
         """Whether more draws could hardly move the p-value (Besag and Clifford 1991)."""

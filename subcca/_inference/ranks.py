@@ -93,14 +93,15 @@ def _count_above_flips(
         if passed:
             left, _, right = top_singular(flips.observed, passed)
             flips.remove(left, right)
-        values = singular_values(flips.observed)
-        passed = len(values)
-        for null in flips.nulls() if passed else ():
-            if passed:
-                # Strong components lift the null, so the first draws are only for clear cases.
-                threshold = _critical_value(null, flips, values[: None if rank else 1], level, rng)
-                passed = min(passed, int(np.sum(values > threshold)))
-        if not passed:
+        if not len(values := singular_values(flips.observed)):
+            break
+        # Strong components lift the null, so the first draws are only for clear cases.
+        in_view = values if rank else values[:1]
+        threshold, is_close = _critical_value(flips.flipped, flips, in_view, level, rng)
+        if values[0] > threshold and (null := flips.second_null(is_close)):
+            in_view = in_view[in_view > threshold]
+            threshold = max(threshold, _critical_value(null, flips, in_view, level, rng)[0])
+        if not (passed := int(np.sum(values > threshold))):
             break
         rank += passed
     return min(rank, ceiling)
@@ -108,10 +109,10 @@ def _count_above_flips(
 
 def _critical_value(
     null: Null, flips: Flips, values: Array, level: float, rng: np.random.Generator
-) -> float:
-    """Return the critical value at ``level``, from only as many draws as these values need.
+) -> tuple[float, bool]:
+    """Return the critical value at ``level``, and whether it may pass one of these values closely.
 
-    A gamma tail fitted to the draws decides clear cases early. A close call on the first value is
+    A gamma tail fitted to a few draws decides clear cases. A close call on the first value is
     decided by its rank among ``3 / level`` draws, or by that tail if those cost too much.
     """
     most = math.ceil(3 / level)
@@ -122,18 +123,21 @@ def _critical_value(
     while True:
         draws = np.sort(draws * (1 + 1e-5))  # a tie counts against the component
         count, mean, deviation = len(draws), draws.mean(), draws.std(ddof=1) + 1e-300
+        clear = max(mean + deviation * clear_margin(level, count), draws[-1])
         if draws[-3] >= values[0] or (counting and count >= most):
-            return float(draws[-3])
+            threshold = draws[-3]
+            break
         if count >= most:
             tail = _tail_quantile((draws - mean) / deviation, level)
-            return float(max(mean + deviation * tail, draws[-2]))
-        clear = max(mean + deviation * clear_margin(level, count), draws[-1])
+            threshold = max(mean + deviation * tail, draws[-2])
+            break
         hopeless = mean + deviation * upper_quantile(level, 0.3) * (1 - 3 / count**0.5)
         # More draws may also spare the later values a removal.
         in_doubt = (hopeless <= values) & (values <= clear)
         if not (in_doubt[0] or (in_doubt.sum() > 1 and count < _TAIL_FLIPS)):
-            return float(clear)
+            return float(clear), False
         draws = np.append(draws, null(min(count * (3 if counting else 1), most - count), rng))
+    return float(threshold), bool(np.any((threshold < values) & (values <= clear)))
 
 
 def _tail_quantile(standardized: Array, level: float) -> float:

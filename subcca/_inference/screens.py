@@ -108,7 +108,9 @@ class Screen:
         if not (fits and (scores := self._scores(known, stop, self.moments.n))):
             return known, ceiling
         kurtoses = _cross_kurtoses(*scores)
-        for step in range(known, ceiling):
+        fewest = min(n, rows / (1 + _TAIL_MARGIN * max(kurtoses.mean(axis=0).max() - 1, 0)))
+        clear = _leading_passes(self.values[known:ceiling] > self._threshold(known, fewest, 1))
+        for step in range(known + clear, ceiling):
             near = kurtoses[:, step - known :, step - known :][
                 :, : neighbours + 1, : neighbours + 1
             ]

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import combinations, pairwise
 from typing import Any
 
@@ -20,7 +20,7 @@ from subcca._moments.gram import Reader, in_parts
 
 # For so few scores, BLAS would spend longer packing the rows than multiplying them.
 _FEW_SCORES = 8
-_CACHED_CELLS, _FEWEST_ROWS, _TILE = 2**18, 4096, 512
+_CACHED_CELLS, _FEWEST_ROWS, _TILE, _TILE_CELLS = 2**18, 4096, 512, 4096
 _MOST_QUICK_SCORES, FEWEST_ROWS = 128, 3
 
 
@@ -53,11 +53,17 @@ def scores_of(
         scores = [table[:, span] for span in spans(widths)]
     else:
         scores = [np.empty((n, width)) for width in widths]
+    jobs = [(block, [(mean, matrix)], out) for (block, mean, matrix), out in zip(parts, scores)]
+    if together and n > _FEWEST_ROWS and max(widths) <= _FEW_SCORES:
+        whole, *others = adjoined([block for block, _, _ in parts])
+        if not others and _lines(whole):  # the views of one table are read in one pass
+            jobs = [(whole, [part[1:] for part in parts], table)]
     quick, cells, total = [], 1, 0.0 if all(widths) else math.nan
-    for (block, mean, matrix), out in zip(parts, scores):
-        if out.shape[1] <= _FEW_SCORES and (lines := _lines(block)):
-            quick.append(partial(lines[0], *lines[1:], mean, np.ascontiguousarray(matrix.T), out))
-            cells += len(mean)
+    for block, own, out in jobs:
+        mean, matrix = own[0]
+        if matrix.shape[1] <= _FEW_SCORES and (lines := _lines(block)):
+            quick.append(partial(*lines, *_for_kernels(own), out))
+            cells += block.shape[1]
             continue
         with np.errstate(invalid="ignore", over="ignore"):
             total += Reader([block], [mean], [np.ones(len(mean))], [matrix]).table(out).sum()
@@ -95,49 +101,101 @@ def _lines(block: Block) -> tuple[Callable, Array, int] | None:
     return None
 
 
+def _for_kernels(views: Sequence[tuple[Array, Array]]) -> tuple[Array, Array, Array]:
+    """The views' means, a line of weights for each component, and where the views start.
+
+    A view's start is that of its columns, and that of its scores.
+    """
+    if len(views) == 1:
+        return views[0][0], np.ascontiguousarray(views[0][1].T), _edges((views[0][1].shape,))
+    edges = _edges(tuple(matrix.shape for _, matrix in views))
+    weights = np.zeros((np.diff(edges[:, 1]).max(), edges[-1, 0]))
+    for (_, matrix), start in zip(views, edges[:, 0]):
+        weights[: matrix.shape[1], start : start + len(matrix)] = matrix.T
+    return np.concatenate([mean for mean, _ in views]), weights, edges
+
+
+@lru_cache(maxsize=256)
+def _edges(shapes: tuple[tuple[int, ...], ...]) -> Array:
+    return np.cumsum([(0, 0), *shapes], axis=0)
+
+
 @deferred_kernel
 def _by_rows(
-    cells: Array, step: int, mean: Array, weights: Array, out: Array, start: int, stop: int
+    cells: Array,
+    step: int,
+    mean: Array,
+    weights: Array,
+    edges: Array,
+    out: Array,
+    start: int,
+    stop: int,
 ) -> float:
     """Write the scores four at a time, and return a sum. The last score pads the last four."""
-    last, total = len(weights) - 1, 0.0
-    for a in range(0, last + 1, 4):
-        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
-        wa, wb, wc, wd = weights[a], weights[b], weights[c], weights[d]
-        for i in range(np.uint64(start), np.uint64(stop)):
-            first = i * np.uint64(step)
-            sa = sb = sc = sd = 0.0
-            for j in range(np.uint64(len(mean))):
-                cell = cells[first + j] - mean[j]
-                sa += cell * wa[j]
-                sb += cell * wb[j]
-                sc += cell * wc[j]
-                sd += cell * wd[j]
-            out[i, d], out[i, c], out[i, b], out[i, a] = sd, sc, sb, sa
-            total += sa
+    total, tile = 0.0, max(_TILE_CELLS // len(mean), 8) if len(edges) > 2 else stop - start + 1
+    for top in range(start, stop, tile):
+        for view in range(len(edges) - 1):
+            left, right, at = edges[view, 0], edges[view + 1, 0], edges[view, 1]
+            last, centre = edges[view + 1, 1] - at - 1, mean[left:right]
+            for a in range(0, last + 1, 4):
+                b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+                wa, wb = weights[a, left:right], weights[b, left:right]
+                wc, wd = weights[c, left:right], weights[d, left:right]
+                oa, ob = np.uint64(at + a), np.uint64(at + b)
+                oc, od = np.uint64(at + c), np.uint64(at + d)
+                for i in range(np.uint64(top), np.uint64(min(top + tile, stop))):
+                    first = np.uint64(i) * np.uint64(step) + np.uint64(left)
+                    sa = sb = sc = sd = 0.0
+                    for j in range(np.uint64(len(centre))):
+                        cell = cells[first + j] - centre[j]
+                        sa += cell * wa[j]
+                        sb += cell * wb[j]
+                        sc += cell * wc[j]
+                        sd += cell * wd[j]
+                    out[i, od], out[i, oc], out[i, ob], out[i, oa] = sd, sc, sb, sa
+                    total += sa
     return total
 
 
 @deferred_kernel
 def _by_columns(
-    cells: Array, step: int, mean: Array, weights: Array, out: Array, start: int, stop: int
+    cells: Array,
+    step: int,
+    mean: Array,
+    weights: Array,
+    edges: Array,
+    out: Array,
+    start: int,
+    stop: int,
 ) -> float:
-    sums, centred, total = np.empty((len(weights), _TILE)), np.empty(_TILE), 0.0
+    """The same for columns, four at a time. The last column pads the last four, with weight 0."""
+    sums, total = np.empty((len(weights), _TILE)), 0.0
     for top in range(start, stop, _TILE):
         first, count = np.uint64(top), np.uint64(min(_TILE, stop - top))
-        sums.fill(0.0)
-        for j in range(len(mean)):
-            column, centre = cells[j * step + top :], mean[j]
-            for i in range(count):
-                centred[i] = column[i] - centre
-            for a in range(len(weights)):
-                weight = weights[a, j]
+        for view in range(len(edges) - 1):
+            last, at, k = (
+                edges[view + 1, 0] - 1,
+                edges[view, 1],
+                edges[view + 1, 1] - edges[view, 1],
+            )
+            sums.fill(0.0)
+            for j in range(edges[view, 0], last + 1, 4):
+                j1, j2, j3 = min(j + 1, last), min(j + 2, last), min(j + 3, last)
+                x0, x1 = cells[j * step + top :], cells[j1 * step + top :]
+                x2, x3 = cells[j2 * step + top :], cells[j3 * step + top :]
+                m0, m1, m2, m3 = mean[j], mean[j1], mean[j2], mean[j3]
+                for a in range(k):
+                    w0, w1, line = weights[a, j], weights[a, j1] * (j1 > j), sums[a]
+                    w2, w3 = weights[a, j2] * (j2 > j1), weights[a, j3] * (j3 > j2)
+                    for i in range(count):
+                        pair = (x0[i] - m0) * w0 + (x1[i] - m1) * w1
+                        line[i] += pair + (x2[i] - m2) * w2 + (x3[i] - m3) * w3
+            for a in range(k):
+                line, place = sums[a], np.uint64(at + a)
                 for i in range(count):
-                    sums[a, i] += centred[i] * weight
-        for a in range(len(weights)):
-            for i in range(count):
-                out[first + i, a] = sums[a, i]
-                total += sums[a, i]
+                    out[first + i, place] = line[i]
+                for i in range(count):
+                    total += line[i]
     return total
 
 
