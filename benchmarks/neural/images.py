@@ -20,8 +20,8 @@ def matched_images(seed, root, size, objective, steps):
     train, test = (_load(root, split, size) for split in ("train", "test"))
     d = len(train.names)
     population = datasets.three_views(np.linspace(0.85, 0.75, d), mixing="none", random_state=seed)
-    rows = train.views(population, TRAINING_ROWS, [seed, 1])
-    unseen = test.views(population, TEST_ROWS, [seed, 2])
+    rows = train.views(population, TRAINING_ROWS, task.rng(seed, 1))
+    unseen = test.views(population, TEST_ROWS, task.rng(seed, 2))
     model = NeuralGCCA(d, encoder="conv", objective=objective, max_steps=steps, random_state=seed)
     _, seconds = timed(model.fit, rows)
     return {"angles": task.angles(model.transform(unseen), unseen.factors), "seconds": seconds}

@@ -30,11 +30,11 @@ OPTIONS = {
 
 def fresh_rows(seed, objective="gcca", options=None, k=5, peel=False, rate=1e-2, **law):
     population = task.population(seed, **law)
-    test = population.sample(task.TEST_ROWS, [seed, 2])
+    test = population.sample(task.TEST_ROWS, task.rng(seed, 2))
     loss = task.objective(objective, options or {})
     model = NeuralGCCA(
         k, objective=loss, peel=peel, learning_rate=rate, random_state=seed, **BUDGET
-    ).fit(population.stream(4096, [seed, 1]))
+    ).fit(population.stream(4096, task.rng(seed, 1)))
     scores = model.transform(test.views)
     reached, at_truth = (-gcca_loss([*map(torch.tensor, s)]) for s in (scores, test.scores))
     return {"angles": task.angles(scores, test.scores), "excess": float(reached - at_truth)}

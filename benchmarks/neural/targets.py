@@ -18,8 +18,8 @@ PARTLY_SHARED = {(0, 1, 2): [0.7, 0.7], (0, 1): [0.8], (0, 2): [0.8], (1, 2): [0
 def defaults(seed, n=200_000, peel=True, **law):
     """``n=None`` is fresh rows at every step."""
     population = task.population(seed, **law)
-    test = population.sample(task.TEST_ROWS, [seed, 2])
-    rows = population.sample(n, [seed, 1]).views if n else population.stream(4096, [seed, 1])
+    test = population.sample(task.TEST_ROWS, task.rng(seed, 2))
+    rows = population.sample(n, task.rng(seed, 1)).views if n else population.stream(4096, task.rng(seed, 1))
     model, seconds = timed(NeuralGCCA(5, peel=peel, random_state=seed).fit, rows)
     linear = GCCA(5).fit(rows if n else next(rows).views)
     return {
@@ -34,7 +34,7 @@ def filter_head(seed):
     population = datasets.shared_sources(
         (5, 5, 5), PARTLY_SHARED, mixing="nonlinear", random_state=seed
     )
-    rows, test = population.sample(200_000, [seed, 1]), population.sample(task.TEST_ROWS, [seed, 2])
+    rows, test = population.sample(200_000, task.rng(seed, 1)), population.sample(task.TEST_ROWS, task.rng(seed, 2))
     model, seconds = timed(NeuralGCCA("auto", head="filter", random_state=seed).fit, rows.views)
     angles = task.angles(model.transform(test.views), test.scores)
     return {"angles": angles, "seconds": seconds, "ranks": model.ranks_.tolist()}
@@ -43,14 +43,14 @@ def filter_head(seed):
 def time_to_goal(seed):
     """Ours is a whole fit, at the fewest steps that reach the goal; the paper's is watched."""
     population = task.population(seed)
-    test = population.sample(task.TEST_ROWS, [seed, 2])
+    test = population.sample(task.TEST_ROWS, task.rng(seed, 2))
 
     def error(scores):
         return np.mean(task.angles(scores, test.scores))
 
     for steps in np.geomspace(200, 3200, 17).astype(int):
         model = NeuralGCCA(5, max_steps=steps, random_state=seed)
-        _, seconds = timed(model.fit, population.stream(4096, [seed, 1]))
+        _, seconds = timed(model.fit, population.stream(4096, task.rng(seed, 1)))
         if error(model.transform(test.views)) <= GOAL:
             break
     watching = 0.0
@@ -63,7 +63,7 @@ def time_to_goal(seed):
         return found <= GOAL
 
     paper = NeuralGCCA.paper(5, max_steps=PAPER_STEPS, random_state=seed)
-    _, theirs = timed(paper.fit, population.stream(4096, [seed, 1]), callback=has_arrived)
+    _, theirs = timed(paper.fit, population.stream(4096, task.rng(seed, 1)), callback=has_arrived)
     return {
         "ours": [seconds, model.n_iter_, error(model.transform(test.views))],
         "paper": [theirs - watching, paper.n_iter_, error(paper.transform(test.views))],

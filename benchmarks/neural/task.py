@@ -14,6 +14,11 @@ def population(seed, strongest=0.85, weakest=0.75, d=5, prior="gaussian"):
     return datasets.three_views(spectrum, mixing="nonlinear", prior=prior, random_state=seed)
 
 
+def rng(seed, part):
+    """Part 1 draws the training rows, and part 2 the test rows."""
+    return np.random.default_rng([seed, part])
+
+
 def angles(scores, truths):
     """Each view's principal angles, largest first."""
     return [metrics.principal_angles(s, t).tolist() for s, t in zip(scores, truths)]
@@ -36,5 +41,5 @@ def worst(runs):
     return max(max(map(max, run["angles"])) for run in runs)
 
 
-def standard_deviations(values, digits=1):
+def spread(values, digits=1):
     return f"{np.mean(values):.{digits}f} ± {np.std(values, ddof=len(values) > 1):.{digits}f}"
