@@ -4,13 +4,21 @@ from functools import partial
 
 import numpy as np
 
-from subcca import datasets, metrics, neural
+from subcca import datasets, hermite, metrics, neural
 
 TEST_ROWS = 20_000
+# The default sizes of these two allow only correlations that are multiples of 0.05.
+FINER = {
+    "binomial": hermite.Binomial(40, 0.15),
+    "hypergeometric": hermite.Hypergeometric(250, 25, 50),
+}
 
 
-def population(seed, strongest=0.85, weakest=0.75, d=5, prior="gaussian"):
+def population(seed, strongest=0.85, weakest=0.75, d=5, prior="gaussian", lancaster=False):
     spectrum = np.linspace(strongest, weakest, d)
+    if lancaster:
+        options = {"prior": FINER.get(prior, prior), "mixing": "nonlinear", "random_state": seed}
+        return datasets.lancaster_sources([d] * 3, {(0, 1, 2): spectrum}, **options)
     return datasets.three_views(spectrum, mixing="nonlinear", prior=prior, random_state=seed)
 
 

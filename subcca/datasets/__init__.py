@@ -6,6 +6,7 @@ MV is "Provable Subspace Identification of Nonlinear Multi-view CCA", and ML is 
 
 from subcca.datasets._builders import (
     from_loadings,
+    lancaster_sources,
     shared_sources,
     sparse_views,
     three_views,
@@ -17,6 +18,7 @@ __all__ = [
     "Population",
     "Sample",
     "from_loadings",
+    "lancaster_sources",
     "shared_sources",
     "sparse_views",
     "three_views",

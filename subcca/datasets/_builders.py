@@ -1,7 +1,8 @@
 """Ways to describe a population."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from subcca._base.checks import (
 from subcca._base.kernels import Array
 from subcca._moments.moments import covariance_root
 from subcca.datasets import _mixing
+from subcca.datasets._lancaster import LancasterPopulation
 from subcca.datasets._population import Population, source_whitener
 from subcca.hermite import Prior
 
@@ -107,7 +109,8 @@ def three_views(
         raise ValueError(f"widths must be one number, or three; got {widths!r}.")
     rng = generator(random_state)
     turn = _mixing.orthonormal(rng, d, d)
-    loadings = [a @ turn for a in _loadings(gains, np.broadcast_to(sizes, 3), rng)]
+    directions = partial(_mixing.orthonormal, rng)
+    loadings = [a @ turn for a in _loadings(gains, np.broadcast_to(sizes, 3), directions)]
     return from_loadings(loadings, random_state=rng, **options)
 
 
@@ -126,20 +129,24 @@ def shared_sources(
     direction. Each source has its own direction in a view, and ``Sample.shared`` has them in this
     order. ``options`` are those of ``from_loadings``.
     """
-    sizes = integers("widths", widths)
-    if sizes.ndim != 1 or not isinstance(sources, Mapping):
-        raise ValueError(
-            "Give a width for each view, and sources as a dict such as {(0, 1): [0.5]}."
-        )
-    gains = np.zeros((len(sizes), 0))
-    for seen_by, correlations in sources.items():
-        seen = [integer("A view in sources", i, 0, len(sizes) - 1) for i in np.atleast_1d(seen_by)]
-        if not 0 < len(set(seen)) == len(seen):
-            raise ValueError(f"sources has the key {seen_by}. List each view that sees them once.")
-        sees = np.isin(np.arange(len(sizes)), seen)
-        gains = np.hstack([gains, np.outer(sees, np.sqrt(spectrum(correlations, "[)")))])
     rng = generator(random_state)
-    return from_loadings(_loadings(gains, sizes, rng), random_state=rng, **options)
+    loadings = _loadings(*_source_gains(widths, sources), partial(_mixing.orthonormal, rng))
+    return from_loadings(loadings, random_state=rng, **options)
+
+
+def lancaster_sources(
+    widths: Sequence[int], sources: Mapping[tuple[int, ...], ArrayLike], **options: Any
+) -> Population:
+    """As ``shared_sources``, but each source is a Lancaster pair in any two views (MV, Appendix J).
+
+    A source is a common part plus a private part, and their sum has the law of ``prior``. Before
+    the mixing, a view's first columns are its sources, each divided by ``sqrt(1 - correlation)``.
+    A binomial or hypergeometric prior allows only correlations that share a whole number of draws.
+    """
+    plain = from_loadings(_loadings(*_source_gains(widths, sources), np.eye), **options)
+    population = LancasterPopulation(plain.loadings, plain.mixings, plain.prior)
+    population.sample(1, 0)  # so that correlations which the prior cannot have are refused now
+    return population
 
 
 def two_views(
@@ -208,6 +215,25 @@ def sparse_views(
     return replace(from_loadings(loadings, prior=prior, mixing="none"), mixings=mixings)
 
 
+def _source_gains(
+    widths: Sequence[int], sources: Mapping[tuple[int, ...], ArrayLike]
+) -> tuple[Array, Array]:
+    """Each view's correlation with each source, and the views' widths."""
+    sizes = integers("widths", widths)
+    if sizes.ndim != 1 or not isinstance(sources, Mapping):
+        raise ValueError(
+            "Give a width for each view, and sources as a dict such as {(0, 1): [0.5]}."
+        )
+    gains = np.zeros((len(sizes), 0))
+    for seen_by, correlations in sources.items():
+        seen = [integer("A view in sources", i, 0, len(sizes) - 1) for i in np.atleast_1d(seen_by)]
+        if not 0 < len(set(seen)) == len(seen):
+            raise ValueError(f"sources has the key {seen_by}. List each view that sees them once.")
+        sees = np.isin(np.arange(len(sizes)), seen)
+        gains = np.hstack([gains, np.outer(sees, np.sqrt(spectrum(correlations, "[)")))])
+    return gains, sizes
+
+
 def _gains(source: int, t: Array) -> Array:
     """Each view's correlation with a source, from ``t[i]``, that of the pair without view i."""
     listed = ", ".join(f"{pair}: {value:g}" for pair, value in zip(_PAIRS[::-1], t[::-1]))
@@ -228,8 +254,8 @@ def _gains(source: int, t: Array) -> Array:
     return gains
 
 
-def _loadings(gains: Array, widths: Array, rng: np.random.Generator) -> list[Array]:
-    """``A_i = U_i diag(g / sqrt(1 - g^2))``, with random orthonormal ``U_i``."""
+def _loadings(gains: Array, widths: Array, directions: Callable[[int, int], Array]) -> list[Array]:
+    """``A_i = U_i diag(g / sqrt(1 - g^2))``, with orthonormal ``U_i = directions(width, count)``."""
     loadings = []
     for view, (row, width) in enumerate(zip(gains, widths)):
         seen = np.flatnonzero(row)
@@ -240,7 +266,7 @@ def _loadings(gains: Array, widths: Array, rng: np.random.Generator) -> list[Arr
             )
         loading = np.zeros((width, len(row)))
         sizes = row[seen] / np.sqrt(1 - row[seen] ** 2)
-        loading[:, seen] = _mixing.orthonormal(rng, width, len(seen)) * sizes
+        loading[:, seen] = directions(width, len(seen)) * sizes
         loadings.append(loading)
     return loadings
 

@@ -78,10 +78,7 @@ class Population:
         """``n`` independent rows."""
         n, rng = integer("n", n), generator(random_state)
         require_memory(4 * n * sum(self.widths), f"A sample of {n:,} rows", "Use stream.")
-        shared = self.prior.sample((n, self.loadings[0].shape[1]), rng)
-        sources = [self.prior.sample((n, len(a)), rng) for a in self.loadings]
-        for own, loading in zip(sources, self.loadings):
-            own += shared @ loading.T
+        sources, shared = self._draw(n, rng)
         return Sample([mix(s) for mix, s in zip(self.mixings, sources)], sources, shared, self)
 
     def stream(self, batch_size: int, random_state: Seed = None) -> Iterator["Sample"]:
@@ -108,6 +105,14 @@ class Population:
         k = self._cut(n_components)
         truths = [basis[:, :k] for basis, _, _ in self._intersections]
         return _largest_angles(estimates, truths, [np.eye(width) for width in self.widths])
+
+    def _draw(self, n: int, rng: np.random.Generator) -> tuple[list[Array], Array]:
+        """Each view's sources, and the shared vector."""
+        shared = self.prior.sample((n, self.loadings[0].shape[1]), rng)
+        sources = [self.prior.sample((n, len(a)), rng) for a in self.loadings]
+        for own, loading in zip(sources, self.loadings):
+            own += shared @ loading.T
+        return sources, shared
 
     def _cut(self, n_components: int | None) -> int | None:
         """``n_components``, if that many strongest joint directions are the same in every view."""

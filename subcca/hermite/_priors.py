@@ -1,7 +1,7 @@
 """The standardized priors of MV's Appendix J, each with its orthonormal polynomials."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,6 +27,22 @@ class Prior(ABC):
         """Independent standardized draws."""
         shape = tuple(integer("size", n, 0) for n in np.atleast_1d(size).tolist())
         return self.standardize(self._draw(generator(random_state), shape))
+
+    def sample_lancaster(
+        self,
+        correlation: float,
+        n: int,
+        n_variables: int = 2,
+        random_state: int | np.random.Generator | None = None,
+    ) -> tuple[Array, Array]:
+        """``n`` draws of variables of which any two are the Lancaster pair of ``coefficients``.
+
+        Returns the variables, of shape (n, n_variables), and the part that they have in common,
+        of shape (n,). Both are standardized.
+        """
+        t = number("correlation", correlation, 0, 1, "()")
+        shape = integer("n", n, 0), integer("n_variables", n_variables)
+        return self._lancaster(t, shape, generator(random_state))
 
     def standardize(self, raw: ArrayLike) -> Array:
         """``(raw - mean) / deviation``, for raw values such as counts."""
@@ -80,6 +96,20 @@ class Prior(ABC):
     def _recurrence(self, n: Array) -> tuple[Array, Array]:
         """``a_n`` and ``b_n`` of the monic ``P_(n+1) = (raw - a_n) P_n - b_n P_(n-1)``."""
 
+    @abstractmethod
+    def _part(self, share: float) -> "Prior":
+        """The law of a part of this one, which gives a pair that share of correlation."""
+
+    def _lancaster(
+        self, t: float, shape: tuple[int, int], rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        part = self._part(t)
+        common, own = part._draw(rng, shape[0]), self._part(1 - t)._draw(rng, shape)
+        return self._sum(t, common[:, None], own), part.standardize(common)
+
+    def _sum(self, t: float, common: Array, own: Array) -> Array:
+        return self.standardize(common + own)
+
     def _coefficients(self, t: Array, n: Array) -> Array:
         return t**n
 
@@ -98,6 +128,12 @@ class Gaussian(Prior):
     def _recurrence(self, n: Array) -> tuple[Array, Array]:
         return 0 * n, n
 
+    def _part(self, share: float) -> Prior:
+        return self
+
+    def _sum(self, t: float, common: Array, own: Array) -> Array:
+        return np.sqrt(t) * common + np.sqrt(1 - t) * own
+
 
 @dataclass(frozen=True)
 class Poisson(Prior):
@@ -114,6 +150,9 @@ class Poisson(Prior):
     def _recurrence(self, n: Array) -> tuple[Array, Array]:
         return n + self.rate, n * self.rate
 
+    def _part(self, share: float) -> Prior:
+        return Poisson(share * self.rate)
+
 
 @dataclass(frozen=True)
 class Gamma(Prior):
@@ -129,6 +168,9 @@ class Gamma(Prior):
 
     def _recurrence(self, n: Array) -> tuple[Array, Array]:
         return 2 * n + self.shape, n * (n + self.shape - 1)
+
+    def _part(self, share: float) -> Prior:
+        return Gamma(share * self.shape)
 
     def _coefficients(self, t: Array, n: Array) -> Array:
         return _rising_ratio(t * self.shape, self.shape, n)
@@ -151,6 +193,9 @@ class NegativeBinomial(Prior):
     def _recurrence(self, n: Array) -> tuple[Array, Array]:
         r, p = self.successes, self.probability
         return (n + (n + r) * (1 - p)) / p, n * (n + r - 1) * (1 - p) / p**2
+
+    def _part(self, share: float) -> Prior:
+        return replace(self, successes=share * self.successes)
 
     def _coefficients(self, t: Array, n: Array) -> Array:
         return _rising_ratio(t * self.successes, self.successes, n)
@@ -177,6 +222,9 @@ class Binomial(Prior):
     def _recurrence(self, n: Array) -> tuple[Array, Array]:
         total, p = self.trials, self.probability
         return p * (total - n) + n * (1 - p), n * p * (1 - p) * (total + 1 - n)
+
+    def _part(self, share: float) -> Prior:
+        return replace(self, trials=self.trials - int(_unshared(np.array(share), self.trials)))
 
     def _coefficients(self, t: Array, n: Array) -> Array:
         return _rising_ratio(_unshared(t, self.trials) - self.trials, -self.trials, n)
@@ -218,10 +266,34 @@ class Hypergeometric(Prior):
             basis.append(vector / np.sqrt(squares[-1]))
         return np.square(basis) @ support, np.array(squares)
 
+    def _part(self, share: float) -> "Hypergeometric":
+        return replace(self, draws=self.draws - int(self._own_draws(np.array(share))))
+
+    def _lancaster(
+        self, t: float, shape: tuple[int, int], rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """The parts come from one urn without replacement, so they are not independent."""
+        part, (n, count) = self._part(t), shape
+        own = self.draws - part.draws
+        if (needed := part.draws + count * own) > self.items:
+            raise ValueError(
+                f"{count} samples with correlation {t:g} take {needed} items, and the urn has "
+                f"{self.items}. Give the prior fewer draws for its items."
+            )
+        common = part._draw(rng, n)
+        marked, counts = self.marked - common, np.empty(shape)
+        for i in range(count):
+            drawn = rng.hypergeometric(marked, self.items - part.draws - i * own - marked, own)
+            marked, counts[:, i] = marked - drawn, common + drawn
+        return self.standardize(counts), part.standardize(common)
+
+    def _own_draws(self, t: Array) -> Array:
+        return _unshared(t, self.draws * (self.items - self.draws) / self.items)
+
     def _coefficients(self, t: Array, n: Array) -> Array:
         # The eigenvalues of the Johnson scheme: these polynomials, when the marked are a sample.
         overlap = Hypergeometric(self.items, self.draws, self.draws)
-        unshared = _unshared(t, self.draws * (self.items - self.draws) / self.items)[..., 0]
+        unshared = self._own_draws(t)[..., 0]
         at, same = (overlap.standardize(self.draws - count) for count in (unshared, 0))
         return overlap.polynomials(at, n[-1]) / overlap.polynomials(same, n[-1])
 
