@@ -55,26 +55,47 @@ def tune(store):
     return best
 
 
+def law_of(prior):
+    """Gaussian sources are Lancaster pairs however they are rotated."""
+    return {"prior": prior, "lancaster": prior != "gaussian"}
+
+
 def tables(store, seeds, best):
     print("\n| prior (table) | objective | mean | paper | largest | paper | excess |")
     print("|---" * 7 + "|")
     methods = best | {"gcca, peeled": best["gcca"] | {"peel": True}}
     cells = list(product(PRIORS, methods))
-    settings = [methods[name] | {"prior": prior} for prior, name in cells]
+    settings = [methods[name] | law_of(prior) for prior, name in cells]
     for (prior, name), runs in zip(cells, store.over_seeds(fresh_rows, seeds, settings)):
         table, theirs = published.TABLES.get(prior), ("", "")
         if table and name in best:
             theirs = [f"{angle:.1f}" for angle in published.angles(table, name)]
         mean, largest = task.spread(task.means(runs)), task.spread(task.largest(runs))
-        excess = f"{np.mean([run['excess'] for run in runs]):+.2f}"
         label = f"{prior} ({table})" if table else prior
-        print(row(label, name, mean, theirs[0], largest, theirs[1], excess))
+        print(row(label, name, mean, theirs[0], largest, theirs[1], _excess(runs)))
+
+
+def rotated(store, seeds, best):
+    """Rotated sums of skewed draws break the assumption of MV's Appendix J."""
+    print("\n| rotated prior | objective | mean | largest | excess |\n|---|---|---|---|---|")
+    cells = list(product(PRIORS[1:], ("gcca", "infonce")))
+    settings = [best[name] | {"prior": prior} for prior, name in cells]
+    for cell, runs in zip(cells, store.over_seeds(fresh_rows, seeds, settings)):
+        print(
+            row(
+                *cell, task.spread(task.means(runs)), task.spread(task.largest(runs)), _excess(runs)
+            )
+        )
+
+
+def _excess(runs):
+    return f"{np.mean([run['excess'] for run in runs]):+.2f}"
 
 
 def mismatched(store, seeds, best):
     """Table 3 has seven outputs for five sources, and Figure 2 has four."""
     over, under = (
-        store.over_seeds(fresh_rows, seeds, [best["gcca"] | {"prior": p, "k": k} for p in PRIORS])
+        store.over_seeds(fresh_rows, seeds, [best["gcca"] | law_of(p) | {"k": k} for p in PRIORS])
         for k in (7, 4)
     )
     print("\n| prior | mean angle with 7 outputs | paper |\n|---|---|---|")
@@ -96,5 +117,6 @@ def dominance(store, seeds, best):
 def main(store, seeds):
     best = tune(store)
     tables(store, seeds, best)
+    rotated(store, seeds, best)
     figures.undercomplete(mismatched(store, seeds, best), store.path.with_name("undercomplete.png"))
     figures.dominance(dominance(store, seeds, best), store.path.with_name("dominance.png"))

@@ -19,7 +19,11 @@ def defaults(seed, n=200_000, peel=True, **law):
     """``n=None`` is fresh rows at every step."""
     population = task.population(seed, **law)
     test = population.sample(task.TEST_ROWS, task.rng(seed, 2))
-    rows = population.sample(n, task.rng(seed, 1)).views if n else population.stream(4096, task.rng(seed, 1))
+    rows = (
+        population.sample(n, task.rng(seed, 1)).views
+        if n
+        else population.stream(4096, task.rng(seed, 1))
+    )
     model, seconds = timed(NeuralGCCA(5, peel=peel, random_state=seed).fit, rows)
     linear = GCCA(5).fit(rows if n else next(rows).views)
     return {
@@ -34,7 +38,10 @@ def filter_head(seed):
     population = datasets.shared_sources(
         (5, 5, 5), PARTLY_SHARED, mixing="nonlinear", random_state=seed
     )
-    rows, test = population.sample(200_000, task.rng(seed, 1)), population.sample(task.TEST_ROWS, task.rng(seed, 2))
+    rows, test = (
+        population.sample(200_000, task.rng(seed, 1)),
+        population.sample(task.TEST_ROWS, task.rng(seed, 2)),
+    )
     model, seconds = timed(NeuralGCCA("auto", head="filter", random_state=seed).fit, rows.views)
     angles = task.angles(model.transform(test.views), test.scores)
     return {"angles": angles, "seconds": seconds, "ranks": model.ranks_.tolist()}

@@ -255,7 +255,7 @@ def _gains(source: int, t: Array) -> Array:
 
 
 def _loadings(gains: Array, widths: Array, directions: Callable[[int, int], Array]) -> list[Array]:
-    """``A_i = U_i diag(g / sqrt(1 - g^2))``, with orthonormal ``U_i = directions(width, count)``."""
+    """``A_i = U_i diag(g / sqrt(1 - g^2))``, with orthonormal ``U_i`` from ``directions``."""
     loadings = []
     for view, (row, width) in enumerate(zip(gains, widths)):
         seen = np.flatnonzero(row)

@@ -81,6 +81,17 @@ class Encoders(nn.Module):
         active.copy_(active @ bases.to(active))
         self.width = width
 
+    @torch.no_grad()
+    def make_linear(self, weights: Sequence[Tensor]) -> None:
+        """Turn MLPs into these linear maps, which then pass along the residual path."""
+        for parameter in self.parameters():
+            parameter.zero_()
+        for stem, own in zip(self.stems, weights):
+            stem.get_parameter("weight")[: self.width] = own.T
+        self.basis.zero_()
+        for matrices in (self.trunks.last.weight, self.basis):
+            matrices.diagonal(dim1=1, dim2=2).fill_(1)
+
     def get_extra_state(self) -> int:
         return self.width
 

@@ -45,7 +45,8 @@ class NeuralGCCA(MultiViewTransformer):
         As in ``GCCA``.
     encoder : "mlp", "conv" or nn.Module, or a list or dict of them, default "mlp"
         A module is copied, must return (rows, features), and is followed by a linear layer.
-    objective : {"gcca", "barlow_twins", "wmse", "infonce"} or function, default "gcca"
+    objective : {"auto", "gcca", "barlow_twins", "wmse", "infonce"} or function, default "auto"
+        "auto" is "gcca", plus a share of "infonce" where narrow views have few rows.
         A function takes outputs of shape (views, rows, width) and returns a loss.
     peel : bool, default True
         Keep functions of strong sources, such as their squares, from displacing weak sources.
@@ -61,11 +62,12 @@ class NeuralGCCA(MultiViewTransformer):
     scale_inputs : bool, default True
         Whiten for "mlp"; otherwise standardize columns, or an image's channels.
     learning_rate, weight_decay, batch_size, max_steps : number or "auto"
-        Of AdamW.
+        Of AdamW. With few rows, ``weight_decay="auto"`` may also use a ridge or input noise.
     schedule : {"decay", "constant"}, default "decay"
         "decay" warms up, lowers the rate linearly to 0, and averages the latest weights.
     early_stopping : bool, default True
-        Keep the weights that were best on held-out rows, and stop once they stay best.
+        Keep the weights that were best on held-out rows, and stop once they stay best. For
+        "mlp", the linear fit competes too.
     holdout : float, default 0.2
         The share of rows not trained on: half to stop on, and half for the head.
     mixed_precision : bool, default False
@@ -88,7 +90,7 @@ class NeuralGCCA(MultiViewTransformer):
     history_ : dict of arrays
         "step", "training" loss, "held_out" loss and "width" at each check.
     n_iter_, best_iter_ : int
-        The steps taken, and the step whose weights were kept.
+        The steps taken, and the step whose weights were kept: 0 for the linear fit.
     device_, n_views_, view_names_, n_features_in_, feature_names_in_
     """
 
@@ -114,7 +116,7 @@ class NeuralGCCA(MultiViewTransformer):
         *,
         views: Split = None,
         encoder: Any = "mlp",
-        objective: Any = "gcca",
+        objective: Any = "auto",
         peel: bool = True,
         device: Any = "auto",
         head: Any = "gcca",
@@ -170,6 +172,7 @@ class NeuralGCCA(MultiViewTransformer):
         """
         images = "conv" in listed(changes.get("encoder"))
         recipe: dict[str, Any] = {
+            "objective": "gcca",
             "peel": False,
             "batch_norm": True,
             "learning_rate": 1e-4,

@@ -1,6 +1,6 @@
 """Scaled tensors on the device: batches to train on, and any rows to encode."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,22 +23,24 @@ _ENCODED_ROWS = 2048
 class Feed:
     scalers: Sequence[Scaler]
 
-    def scaled(self, views: Views, like: Tensor) -> list[Tensor]:
-        """Zeros stand in for an absent view."""
-        return [
-            scaler(np.zeros((len(views), width), np.uint8) if block is None else block, like)
-            for scaler, block, width in zip(self.scalers, views.blocks, views.layout.widths)
+    def on(self, like: Tensor) -> Callable[[Views], list[Tensor]]:
+        """A function from rows to scaled tensors like ``like``. An absent view gives zeros."""
+        scalers = [scaler.on(like) for scaler in self.scalers]
+        return lambda views: [
+            scale(np.zeros((len(views), width), np.uint8) if block is None else block)
+            for scale, block, width in zip(scalers, views.blocks, views.layout.widths)
         ]
 
     def batches(
         self, rows: TrainingRows, size: int, seed: int, step: int, like: Tensor
     ) -> Iterator[list[Tensor]]:
         """Training batches from this step on."""
+        scaled = self.on(like)
         if rows.in_memory is None or np.prod(rows.in_memory[0].shape) > _RESIDENT_CELLS:
-            yield from (self.scaled(batch, like) for batch in rows.batches(size, step))
+            yield from map(scaled, rows.batches(size, step))
             return
         views, training = rows.in_memory
-        parts = [self.scaled(views[training[s]], like) for s in _chunks(len(training), views)]
+        parts = [scaled(views[training[s]]) for s in _chunks(len(training), views)]
         resident = [torch.cat(view) for view in zip(*parts)]
         del parts
         for batch in shuffled(len(training), size, seed, step):
@@ -49,10 +51,8 @@ class Feed:
     def encode(self, encoders: Encoders, views: Views) -> Tensor:
         """Outputs on the host. Each row's depend on that row alone."""
         encoders.eval()
-        outputs = [
-            encoders(self.scaled(views[span], encoders.basis)).cpu()
-            for span in _chunks(len(views), views)
-        ]
+        scaled = self.on(encoders.basis)
+        outputs = [encoders(scaled(views[span])).cpu() for span in _chunks(len(views), views)]
         return torch.cat(outputs, dim=1)
 
 

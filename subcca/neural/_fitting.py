@@ -74,7 +74,7 @@ def train(
         checkpoint.require_same(modules=[_digest(kind) for kind in kinds])
     feed = Feed(_scalers(rows, shapes, kinds, bool(model.scale_inputs), checkpoint))
     reseed(seed, 0, device)  # reading a data set has drawn numbers, and reading arrays has not
-    example = feed.scaled(rows.sample[:2], torch.empty(0, dtype=torch.float32, device=device))
+    example = feed.on(torch.empty(0, dtype=torch.float32, device=device))(rows.sample[:2])
     design = settings.architecture(model, kinds, layout, widths.most)
     encoders = Encoders(design, example, widths.most, layout, own_generator(seed))
     trainer = Trainer(encoders.to(device, torch.float32), recipe, feed, rows)
@@ -106,11 +106,8 @@ def train(
             "once. Pass the rows as arrays or an indexable Dataset, or lower max_steps."
         )
         raised.append(ConvergenceWarning(message))
-    features, best = (
-        Features(feed, encoders, counts, shapes),
-        at.best_step if recipe.early_stopping else at.step,
-    )
-    return Trained(features, history, at.step, best, n_sources, raised)
+    features = Features(feed, encoders, counts, shapes)
+    return Trained(features, history, at.step, at.best_step, n_sources, raised)
 
 
 def _description(model: Any) -> dict[str, str]:

@@ -108,6 +108,11 @@ def infonce_loss(
     return torch.stack(terms).sum() / 2
 
 
+def blended_loss(outputs: Outputs, *, contrast: float) -> Tensor:
+    """Eq. 2 barely prefers a source to its square, so few rows bend it. InfoNCE straightens it."""
+    return gcca_loss(outputs) + contrast * infonce_loss(outputs)
+
+
 LOSSES: dict[str, Loss] = {
     "gcca": gcca_loss,
     "barlow_twins": barlow_twins_loss,

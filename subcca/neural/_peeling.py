@@ -25,6 +25,7 @@ _MARGIN = 0.8
 _SQUASH = 1.3
 # A source keeps this share of its correlation. Poorly learned ones keep half, and functions none.
 _LEAST_NEW = 0.25
+_LEAST_SKEWNESS, _MOST_SKEWED_KURTOSIS = 0.2, 30.0
 _MOST_KURTOSIS, _KURTOSIS_WEIGHT = 8.0, 0.3
 
 
@@ -70,6 +71,12 @@ def peel(outputs: Tensor, most_modes: int = _MOST_MODES) -> Peel:
             for i, own in enumerate(white)
         ]
     )
+
+
+def are_skewed(outputs: Tensor, found: Peel) -> bool:
+    """Whether the typical component is, by more than chance."""
+    skewness = whitened(outputs.double() @ found.bases).pow(3).mean(dim=1).abs().median()
+    return float(skewness) > max(_LEAST_SKEWNESS, 3 * math.sqrt(6 / outputs.shape[1]))
 
 
 def _peel_view(own: Tensor, others: Tensor, to_white: Tensor, n_modes: int) -> list[Component]:
@@ -129,15 +136,21 @@ class _Factors(NamedTuple):
 
 def _evaluate(scores: Tensor, factors: _Factors) -> Tensor:
     """Products of Chebyshev polynomials of squashed scores, of shape (views, modes, rows)."""
-    angles = torch.tanh(scores.mT / _SQUASH).acos().contiguous()
+    # This is acos(tanh(u)), whose own gradient is NaN in the tails.
+    angles = 2 * (scores.mT.clamp(min=-50) / -_SQUASH).exp().atan().contiguous()
     views = torch.arange(len(scores), device=scores.device)[:, None, None]
     return angles[views, factors.components].mul_(factors.degrees[..., None]).cos_().prod(dim=2)
 
 
 class Penalty:
-    """The share of each component that the competing modes of stronger ones explain."""
+    """The share of each component that the competing modes of stronger ones explain.
 
-    def __init__(self, found: Peel, batch_size: int, device: torch.device) -> None:
+    Its gradient takes the modes as fixed. With ``turns``, they follow rotations of the components.
+    """
+
+    def __init__(
+        self, found: Peel, batch_size: int, device: torch.device, turns: bool = False
+    ) -> None:
         correlations = found.correlations
         m, k, _ = correlations.shape
         q = min(_MOST_MODES, batch_size // _ROWS_PER_MODE)
@@ -154,7 +167,7 @@ class Penalty:
             # Enough to put the strongest mode at half the source's correlation; more adds noise.
             weights[i, :, used] = competes * (strengths[0] - own / 2)
         q = int(np.flatnonzero(weights.any(axis=(0, 1))).max(initial=-1)) + 1
-        self.n_modes = q
+        self.n_modes, self._turns = q, turns
         # Each mode is made orthogonal to the components that it is built from, and to no others.
         order = np.argsort(
             np.hstack([np.tile(np.arange(k), (m, 1)), last[:, :q] + 0.5]), stable=True
@@ -173,9 +186,11 @@ class Penalty:
             return 0.0
         m, n, _ = outputs.shape
         scores = whitened(outputs.double() @ self._bases)
+        fixed = scores.detach()
+        turned = fixed @ (fixed.mT @ scores / n) if self._turns else fixed
+        columns = torch.cat([turned.mT, _evaluate(turned.float(), self._factors)], dim=1)
+        modes = whitened(columns[self._views, self._order].mT).mT[self._views, self._places]
         with torch.no_grad():
-            columns = torch.cat([scores.mT, _evaluate(scores.float(), self._factors)], dim=1)
-            modes = whitened(columns[self._views, self._order].mT).mT[self._views, self._places]
             shares = modes.square() / n
             leverage = self._masks @ shares
             # A row explains some of itself by chance. Charging for that would bend the tails.
@@ -183,6 +198,7 @@ class Penalty:
         squares = scores.mT.square()
         explained = (self._weights * (scores.mT @ modes.mT / n).square()).sum()
         # An output could also escape by dwelling on a batch's most extreme row.
-        spikes = (squares.square().mean(dim=2) / _MOST_KURTOSIS).clamp(min=1).log()
+        most = _MOST_SKEWED_KURTOSIS if self._turns else _MOST_KURTOSIS
+        spikes = (squares.square().mean(dim=2) / most).clamp(min=1).log()
         spikes = _KURTOSIS_WEIGHT * (spikes * self._masks.amax(dim=2)).sum()
         return (explained - (chance * squares).sum() + spikes) * (m - 1) / 2

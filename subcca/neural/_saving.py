@@ -123,7 +123,7 @@ def restored(model: Any, state: dict[str, Any], encoder: Any) -> NeuralResult:
         name: torch.from_numpy(value) if isinstance(value, np.ndarray) else value
         for name, value in state["weights"].items()
     }
-    example = feed.scaled(Views([np.zeros((2, p)) for p in layout.widths]), torch.empty(0).float())
+    example = feed.on(torch.empty(0).float())(Views([np.zeros((2, p)) for p in layout.widths]))
     # Only a lazy module draws from the global generator, and so must wait for any fit.
     draws = any(map(nn.parameter.is_lazy, _tensors(_modules(vars(model)))))
     with seeded(0, _CPU) if draws else nullcontext():

@@ -1,5 +1,6 @@
 """Put a view's numbers on the scale, and in the shape, that its encoder takes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,9 +38,9 @@ class Scaler:
         form = ((-1,), (0, 1)) if kind == "mlp" else _layout(shape, channels, kind == "conv")
         if not scale:
             return cls(np.zeros(width), np.ones(width), *form)
-        # With few rows for the columns, a network overfits the weak directions once they are large.
-        shrinkage = 1 / (1 + n_rows / (4 * np.count_nonzero(np.ptp(rows, axis=0)) ** 2))
-        if kind == "mlp" and width <= _WIDEST_WHITENED and shrinkage < 0.9:
+        varying_columns = np.count_nonzero(np.ptp(rows, axis=0))
+        if kind == "mlp" and width <= _WIDEST_WHITENED and not are_few(n_rows, varying_columns):
+            shrinkage = _shrinkage(n_rows, varying_columns)
             moments, _ = measure(Views([block]))
             factor = moments.factors[0]
             directions = factor.root @ shrunk_whitener(factor.root.T @ factor.root, shrinkage)
@@ -55,16 +56,32 @@ class Scaler:
         )
         return cls(mean, reciprocal(standard_deviations(variance, np.ones(width), mean)), *form)
 
-    def __call__(self, block: Block, like: Tensor) -> Tensor:
-        """A batch with the type and device of ``like``."""
-        rows = dense(block)
-        # Small integers lose nothing in single precision. Anything else may have a large offset.
-        exact = like.dtype if rows.dtype.itemsize <= 2 else torch.float64
-        values = torch.tensor(np.ascontiguousarray(rows), device=like.device).to(exact)
-        shift, gain = (values.new_tensor(a) for a in (self.shift, self.gain))
-        values = values.sub_(shift) @ gain if gain.ndim == 2 else values.sub_(shift).mul_(gain)
-        shape = values.shape[1:] if self.shape == (-1,) else self.shape
-        return values.to(like.dtype).view(len(values), *shape).permute(self.axes)
+    def on(self, like: Tensor) -> Callable[[Block], Tensor]:
+        """A function that gives batches the type and device of ``like``, and copies only them."""
+        constants = [torch.tensor(a, device=like.device) for a in (self.shift, self.gain)]
+
+        def scale(block: Block) -> Tensor:
+            rows = dense(block)
+            # Small integers lose nothing in single precision. Others may have a large offset.
+            exact = like.dtype if rows.dtype.itemsize <= 2 else torch.float64
+            values = torch.tensor(np.ascontiguousarray(rows))
+            values = values.to(like.device, non_blocking=True).to(exact)
+            shift, gain = (constant.to(exact) for constant in constants)
+            values = values.sub_(shift) @ gain if gain.ndim == 2 else values.sub_(shift).mul_(gain)
+            shape = values.shape[1:] if self.shape == (-1,) else self.shape
+            return values.to(like.dtype).view(len(values), *shape).permute(self.axes)
+
+        return scale
+
+
+def are_few(n_rows: float, n_columns: int) -> bool:
+    """Whether the rows are so few for the columns that whitening would gain nothing."""
+    return _shrinkage(n_rows, n_columns) >= 0.9
+
+
+def _shrinkage(n_rows: float, n_columns: int) -> float:
+    """With few rows for the columns, a network overfits the weak directions once they are large."""
+    return 1 / (1 + n_rows / (4 * n_columns**2))
 
 
 def _channel_axis(shape: Shape) -> int | None:

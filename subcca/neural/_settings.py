@@ -4,6 +4,7 @@ import copy
 import math
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,12 +19,15 @@ from subcca._estimators.linear import LinearEstimator, settings_of
 from subcca._input.layout import Layout, by_label
 from subcca.neural._arrays import Shape
 from subcca.neural._encoders import Architecture, Kind
-from subcca.neural._losses import LOSSES
+from subcca.neural._losses import LOSSES, Loss, blended_loss
+from subcca.neural._scaling import are_few
 from subcca.neural._sources import TrainingRows
 from subcca.neural._training import Recipe
 
 _HEADS: dict[str, type[LinearEstimator]] = {"gcca": GCCA, "filter": IntersectionFilter}
 _FIRST_WIDTH, _LAST_WIDTH, _MOST_OUTPUTS = 8, 32, 256
+_FEW_ROWS, _FEW_COLUMNS = 20_000, 16
+_INPUT_NOISE = 0.3
 _SWITCHES = ("peel", "batch_norm", "scale_inputs", "early_stopping", "mixed_precision")
 
 
@@ -55,7 +59,7 @@ def check(model: Any) -> None:
     checks.number("holdout", model.holdout, 0, 1, ends="()")
     checks.choice("schedule", model.schedule, ("decay", "constant"))
     if not callable(model.objective):
-        checks.choice("objective, unless it is a function,", model.objective, list(LOSSES))
+        checks.choice("objective, unless it is a function,", model.objective, ["auto", *LOSSES])
     elif isinstance(model.objective, nn.Module):
         raise TypeError("objective must be a function of all views' outputs, and not a module.")
     if not isinstance(model.checkpoint, str | os.PathLike | None):
@@ -137,36 +141,77 @@ def shapes(model: Any, rows: TrainingRows, kinds: list[Kind]) -> list[Shape]:
 
 def architecture(model: Any, kinds: list[Kind], layout: Layout, outputs: int) -> Architecture:
     inputs = max(layout.widths)
-    hidden = _chosen(model.hidden_width, max(64 if inputs <= 16 else 128, 2 * outputs))
+    hidden = _chosen(model.hidden_width, max(64 if inputs <= _FEW_COLUMNS else 128, 2 * outputs))
     return Architecture(kinds, hidden, int(model.depth), bool(model.batch_norm))
 
 
 def recipe(model: Any, rows: TrainingRows, kinds: list[Kind], outputs: Widths, seed: int) -> Recipe:
-    n = rows.n_training or math.inf
+    n, columns = rows.n_training or math.inf, rows.schema.layout.widths
     plain = all(kind == "mlp" for kind in kinds)
-    own = any(isinstance(kind, nn.Module) for kind in kinds)
-    usual = min(max(3 * math.sqrt(n), 128), 512 if plain else 256)
-    size = _chosen(model.batch_size, max(int(usual), 8 * outputs.first))
+    small = plain and n <= _FEW_ROWS and max(columns) <= _FEW_COLUMNS and model.scale_inputs
+    blends = small and model.peel and checks.is_auto(model.objective)
+    noisy = [plain and model.scale_inputs and are_few(n, width) for width in columns]
+    usual = _blended(n, len(kinds)) if blends else _usual(n, kinds, any(noisy))
+    size = _chosen(model.batch_size, max(usual.batch_size, 8 * outputs.first))
     if size < 2 * outputs.most + 2:
         raise ValueError(
             f"batch_size={size} is too small to correlate {outputs.most} outputs. "
             f"Give at least {2 * outputs.most + 2}, or 'auto'."
         )
-    rate = _chosen(model.learning_rate, 1e-2 if plain else 1e-3 if own else 3e-3)
-    steps = _chosen(model.max_steps, int(np.clip(3.3 * n**0.6, 200, 10_000)))
+    objective = usual.objective if checks.is_auto(model.objective) else model.objective
     return Recipe(
-        objective=model.objective if callable(model.objective) else LOSSES[model.objective],
+        objective=objective if callable(objective) else LOSSES[objective],
         peel=bool(model.peel),
         first_width=outputs.first,
         fewest_outputs=outputs.fewest,
-        learning_rate=rate,
+        learning_rate=_chosen(model.learning_rate, usual.learning_rate),
         decays=model.schedule == "decay",
-        weight_decay=_chosen(model.weight_decay, 0.0 if own else min(2000 / n, 3.0)),
+        weight_decay=_chosen(model.weight_decay, usual.weight_decay),
+        ridge=usual.ridge if checks.is_auto(model.weight_decay) else 0.0,
+        input_noise=[_INPUT_NOISE * (on and checks.is_auto(model.weight_decay)) for on in noisy],
         batch_size=int(min(size, n)),
-        max_steps=steps,
+        max_steps=_chosen(model.max_steps, usual.max_steps),
         early_stopping=bool(model.early_stopping),
         mixed_precision=bool(model.mixed_precision),
         seed=seed,
+    )
+
+
+class _Automatic(NamedTuple):
+    objective: Loss
+    learning_rate: float
+    weight_decay: float
+    ridge: float
+    batch_size: int
+    max_steps: int
+
+
+def _usual(n: float, kinds: list[Kind], noisy: bool) -> _Automatic:
+    plain = all(kind == "mlp" for kind in kinds)
+    own = any(isinstance(kind, nn.Module) for kind in kinds)
+    return _Automatic(
+        objective=LOSSES["gcca"],
+        learning_rate=1e-2 if plain else 1e-3 if own else 3e-3,
+        weight_decay=0.0 if own else min(2000 / n, 3.0),
+        ridge=0.0,
+        batch_size=int(np.clip(3 * math.sqrt(n), 128, 512 if plain else 256)),
+        max_steps=int(np.clip((6.6 if noisy else 3.3) * n**0.6, 200, 10_000)),
+    )
+
+
+def _blended(n: float, n_views: int) -> _Automatic:
+    """InfoNCE is biased for skewed sources, so its share fades as the rows grow.
+
+    It also fixes the outputs' scale, without which a ridge would shrink the weights for nothing.
+    """
+    contrast = min(1600 / n, 4.0)
+    return _Automatic(
+        objective=partial(blended_loss, contrast=contrast),
+        learning_rate=3e-2,
+        weight_decay=0.0,
+        ridge=6 * (n_views - 1) * (contrast + 0.35) / n,
+        batch_size=int(max(2 * math.sqrt(n), 128)),
+        max_steps=int(np.clip(25 * math.sqrt(n), 200, 1600)),
     )
 
 

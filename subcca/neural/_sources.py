@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, count, islice, tee
 from typing import Any
 
@@ -49,6 +49,15 @@ class TrainingRows:
     n_training: int | None  # None without end
     batches: Callable[[int, int], Iterator[Views]]  # of a size, from a step on
     in_memory: tuple[Views, Array] | None = None  # all rows, and which of them train
+
+    def with_stopping(self, seed: int) -> "TrainingRows":
+        """These rows, but training on the sample and the stopping rows together."""
+        views = stacked([self.sample, self.stopping])
+
+        def batches(size: int, step: int) -> Iterator[Views]:
+            return (views[batch] for batch in shuffled(len(views), size, seed, step))
+
+        return replace(self, batches=batches, in_memory=(views, np.arange(len(views))))
 
 
 def is_stream(X: Any) -> bool:

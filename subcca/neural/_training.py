@@ -15,13 +15,16 @@ from subcca._input.views import Views
 from subcca.neural._checkpoint import Checkpoint
 from subcca.neural._encoders import Encoders
 from subcca.neural._feed import Feed
-from subcca.neural._losses import Loss
-from subcca.neural._peeling import Penalty, peel
+from subcca.neural._linear import linear_like
+from subcca.neural._losses import Loss, gcca_loss
+from subcca.neural._peeling import Penalty, are_skewed, peel
 from subcca.neural._randomness import reseed
 from subcca.neural._sources import TrainingRows
 
 _PEELED_ROWS = 4096
 _STOPPING_BATCH = 2048
+_SETTLED = 0.6  # of the steps
+_TOLERANCE = 0.015  # of the best held-out loss
 # Judging what is a source takes more modes than were penalized, or the next ones would pass.
 JUDGED_MODES = 160
 # Outputs that have grown by this factor have left the range in which Adam's steps mean anything.
@@ -42,6 +45,8 @@ class Recipe(NamedTuple):
     learning_rate: float
     decays: bool
     weight_decay: float
+    ridge: float  # the loss gains half of this times the squared weights
+    input_noise: list[float]  # its standard deviation, for each view
     batch_size: int
     max_steps: int
     early_stopping: bool
@@ -61,6 +66,8 @@ class Progress:
     first_size: float = 0.0
     history: list[dict[str, float]] = field(default_factory=list)
     ran_dry: bool = False
+    uses_stopping_rows: bool = False
+    peeled: Tensor | None = None  # outputs whose order is kept to the end
 
 
 class Trainer:
@@ -78,6 +85,10 @@ class Trainer:
             weight_decay=recipe.weight_decay,
             fused=True,
         )
+        self.weights: list[Any] = [
+            p for name, p in encoders.named_parameters() if name.endswith("weight") and p.ndim > 1
+        ]
+        self.kept: Penalty | None = None  # made from ``at.peeled``
         searches = recipe.peel and recipe.fewest_outputs < recipe.first_width
         self.at = Progress(resize_at=recipe.max_steps // 5 if searches else None)
 
@@ -87,34 +98,66 @@ class Trainer:
             self._restore(checkpoint.state["training"])
         else:
             self.at.first_size = self._size(self.feed.encode(self.live, self.sample))
-        at, like = self.at, self.live.basis
-        batches = self.feed.batches(self.rows, recipe.batch_size, recipe.seed, at.step, like)
+        at, batches = self.at, self._batches()
         with progress("NeuralGCCA", recipe.max_steps) as bar:
             bar.update(at.step)
             while not self._is_done():
+                if self._can_use_stopping_rows():
+                    if linear := self._better_linear_fit():
+                        return linear
+                    at.uses_stopping_rows = True
+                    batches = self._batches()
                 loss = self._train_until_next_check(batches, bar.update)
                 record = self._check(loss)
                 bar.set_postfix(held_out=f"{record['held_out']:.4f}", refresh=False)
                 checkpoint.save(self._state())
                 if callback and callback(record, lambda x: self.feed.encode(self.averaged, x)):
                     break
-        if recipe.early_stopping:
-            self.averaged.load_state_dict(at.best_weights)
-        return self.averaged
+        if at.uses_stopping_rows or not recipe.early_stopping:
+            at.best_step = at.step
+            return self.averaged
+        self.averaged.load_state_dict(at.best_weights)
+        return self._better_linear_fit() or self.averaged
+
+    def _batches(self) -> Iterator[list[Tensor]]:
+        recipe, at = self.recipe, self.at
+        rows = self.rows.with_stopping(recipe.seed) if at.uses_stopping_rows else self.rows
+        return self.feed.batches(rows, recipe.batch_size, recipe.seed, at.step, self.live.basis)
+
+    def _can_use_stopping_rows(self) -> bool:
+        """Once they have settled the width and seen no overfitting, they are worth more as data."""
+        recipe, at = self.recipe, self.at
+        is_settled = at.resize_at is None and at.step >= _SETTLED * recipe.max_steps
+        return is_settled and not at.uses_stopping_rows and self._ridge_suffices()
+
+    def _ridge_suffices(self) -> bool:
+        """Whether there is one, and the held-out loss has not risen by more than noise."""
+        at = self.at
+        is_worse = at.history[-1]["held_out"] > at.best_loss + _TOLERANCE * abs(at.best_loss)
+        return bool(self.recipe.ridge) and not is_worse
+
+    def _better_linear_fit(self) -> Encoders | None:
+        """The linear fit, if it beats every check so far. It counts as step 0."""
+        if not self.recipe.early_stopping:
+            return None
+        feed, sample, stopping = self.feed, self.rows.sample, self.rows.stopping
+        linear = linear_like(self.averaged, feed, [sample])
+        if linear and self._held_out_loss(feed.encode(linear, stopping), True) < self.at.best_loss:
+            self.at.best_step = 0
+            return linear_like(self.averaged, feed, [sample, stopping]) or linear
+        return None
 
     def _is_done(self) -> bool:
-        at, steps = self.at, self.recipe.max_steps
+        recipe, at, steps = self.recipe, self.at, self.recipe.max_steps
         stalled = at.step - at.best_step > max(steps // 5, at.best_step // 2, 100)
-        return at.ran_dry or at.step >= steps or (stalled and self.recipe.early_stopping)
+        stops = stalled and recipe.early_stopping and not self._ridge_suffices()
+        return at.ran_dry or at.step >= steps or stops
 
     def _train_until_next_check(self, batches: Iterator[list[Tensor]], tick: Callable) -> float:
         """Checks are frequent at first, because few rows are overfitted within tens of steps."""
         recipe, at = self.recipe, self.at
         gap = max(min(at.step // 2, max(recipe.max_steps // 20, 50), 500), 15)
-        gap, penalty = min(gap, recipe.max_steps - at.step), None
-        if recipe.peel and at.step >= 30:  # before that, the outputs are mostly linear
-            found = peel(self.feed.encode(self.live, self.sample))
-            penalty = Penalty(found, recipe.batch_size, self.device)
+        gap, penalty = min(gap, recipe.max_steps - at.step), self._penalty()
         reseed(recipe.seed, at.step + 1, self.device)  # so that a resumed run draws the same
         self.live.train()
         pairs = list(zip(*map(_float_tensors, (self.averaged, self.live))))
@@ -131,11 +174,30 @@ class Trainer:
             raise ValueError("The sampler ended before one batch was full. Lower batch_size.")
         return float(torch.stack(losses).mean()) if losses else at.history[-1]["training"]
 
+    def _penalty(self) -> Penalty | None:
+        """Mixtures of skewed sources look like functions of each other, and each new order mixes
+        them by its sampling error. So one order serves the second half, and training unmixes them.
+        """
+        recipe, at = self.recipe, self.at
+        if not recipe.peel or at.step < 30:  # before that, the outputs are mostly linear
+            return None
+        if at.peeled is None:
+            found = peel(outputs := self.feed.encode(self.live, self.sample))
+            if at.step < recipe.max_steps // 2 or not are_skewed(outputs, found):
+                return Penalty(found, recipe.batch_size, self.device)
+            at.peeled, at.best_loss = self.feed.encode(self.live, self.rows.sample), math.inf
+        self.kept = self.kept or Penalty(peel(at.peeled), recipe.batch_size, self.device, True)
+        return self.kept
+
     def step(self, batch: list[Tensor], penalty: Penalty | None) -> Tensor:
         """One step of Adam, which never waits for the device."""
         recipe, step = self.recipe, self.at.step
         ramp = min((step + 1) / 20, 1 - step / recipe.max_steps) if recipe.decays else 1
         self.optimizer.param_groups[0]["lr"] = recipe.learning_rate * ramp
+        batch = [
+            rows.add(torch.randn_like(rows), alpha=size) if size else rows
+            for rows, size in zip(batch, recipe.input_noise)
+        ]
         with torch.autocast(self.device.type, torch.bfloat16, enabled=recipe.mixed_precision):
             outputs = self.live(batch)
         loss = recipe.objective(outputs)
@@ -143,6 +205,9 @@ class Trainer:
             raise TypeError(f"objective must return a tensor of one number; got {loss!r:.60}.")
         self.optimizer.zero_grad()
         (loss + penalty(outputs) if penalty else loss).backward()
+        if recipe.ridge:
+            for weight in self.weights:
+                weight.grad.add_(weight.detach(), alpha=recipe.ridge)
         self.optimizer.step()
         self.at.step += 1
         return loss.detach()
@@ -159,7 +224,7 @@ class Trainer:
             )
         if at.resize_at is not None and at.step >= at.resize_at and self._resize(outputs):
             outputs, at.best_loss = self.feed.encode(self.averaged, self.rows.stopping), math.inf
-        loss = self._held_out_loss(outputs)
+        loss = math.nan if at.uses_stopping_rows else self._held_out_loss(outputs)
         if loss < at.best_loss:
             at.best_step, at.best_loss = at.step, loss
             if self.recipe.early_stopping:
@@ -168,7 +233,10 @@ class Trainer:
         at.history.append(record | {"width": self.live.width})
         return at.history[-1]
 
-    def _held_out_loss(self, outputs: Tensor) -> float:
+    def _held_out_loss(self, outputs: Tensor, is_linear: bool = False) -> float:
+        if self.kept:  # a new order would mix the sources again; linear outputs need none
+            outputs = outputs.to(self.device)
+            return float(gcca_loss(outputs) + (0 if is_linear else self.kept(outputs)))
         if self.recipe.peel:
             # The objective would prefer a strong source's square to the source that replaces it.
             return -float(peel(outputs).correlations.sum()) / 2
@@ -185,6 +253,7 @@ class Trainer:
         if wanted == width < most and max(peel(held_out, JUDGED_MODES).counts) == width:
             wanted, at.resize_at = min(2 * width, most), at.step + self.recipe.max_steps // 7
         if wanted != width:
+            at.peeled = self.kept = None
             for encoders in {self.live, self.averaged}:
                 encoders.select(found.sources_first(), wanted)
         return wanted != width
@@ -206,6 +275,8 @@ class Trainer:
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
         self.at = Progress(**state["at"])
+        if self.at.peeled is not None:
+            self._penalty()  # the held-out loss needs it too
 
 
 def _float_tensors(encoders: Encoders) -> list[Tensor]:

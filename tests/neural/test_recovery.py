@@ -10,7 +10,7 @@ from tests.checks import assert_rate_at_least
 
 
 def fitted(population, k, n=20_000, steps=600, **options):
-    model = NeuralGCCA(k, max_steps=steps, batch_size=256, **options)
+    model = NeuralGCCA(k, max_steps=steps, batch_size=256, **{"objective": "gcca"} | options)
     test = population.sample(4000, 2)
     model.fit(population.sample(n, 1).views)
     return model, test.angles(model.transform(test.views)).max()

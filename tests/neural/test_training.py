@@ -101,7 +101,9 @@ def test_divergence_is_an_error(rows, options):
 
 @pytest.mark.slow
 def test_mixed_precision_learns_as_well(rows, unseen):
-    full, mixed = (NeuralGCCA(2, mixed_precision=on).fit(rows) for on in (False, True))
+    full, mixed = (
+        NeuralGCCA(2, mixed_precision=on, max_steps=120).fit(rows) for on in (False, True)
+    )
     assert 0 < abs(full.score(unseen.views) - mixed.score(unseen.views)) < 0.05
 
 
