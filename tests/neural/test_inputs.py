@@ -63,6 +63,22 @@ def test_rows_too_many_to_keep_on_the_device_give_the_same_model(model, rows, mo
     assert_same(quick().fit_transform(rows), model.transform(rows))
 
 
+def test_a_step_on_a_data_set_makes_tensors_of_its_rows_alone(model, rows):
+    data = _sources.split_rows(TensorDataset(*map(torch.tensor, rows)), None, 0.2, 3, seed=0)
+    batches = model._result.features.feed.batches(data, 50, 0, 0, torch.empty(0))
+    next(batches)
+    lengths = []
+
+    class Watch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, arguments=(), options=None):
+            lengths.extend(len(a) for a in arguments if isinstance(a, np.ndarray))
+            return function(*arguments, **options or {})
+
+    with Watch():
+        next(batches)
+    assert lengths == [50] * 3
+
+
 def test_units_offsets_and_constant_columns_change_nothing(model, rows):
     changed = [rows[0] * [1e-8, 1e8], rows[1] + 1e7, np.pad(rows[2], ((0, 0), (0, 1)))]
     found = quick().fit_transform(changed)

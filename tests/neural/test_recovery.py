@@ -5,7 +5,8 @@ from scipy import stats
 
 from subcca import GCCA, IntersectionFilter, datasets, metrics
 from subcca.neural import NeuralGCCA
-from subcca.neural._peeling import peel
+from subcca.neural._losses import whitened
+from subcca.neural._peeling import Penalty, are_skewed, peel
 from tests.checks import assert_rate_at_least
 
 
@@ -85,6 +86,45 @@ def test_few_rows_stop_early_and_lose_nothing_to_the_linear_fit(population, unse
     assert model.history_["step"][model.history_["held_out"].argmin()] == model.best_iter_
     neural, linear = (unseen.angles(m.transform(unseen.views)) for m in (model, GCCA(2).fit(rows)))
     assert neural.mean() < linear.mean()
+
+
+@pytest.mark.slow
+def test_the_default_beats_eq_2_on_few_rows_and_ends_on_the_stopping_rows(rng):
+    population = datasets.three_views([0.85, 0.8, 0.75], mixing="nonlinear", random_state=0)
+    rows, test = population.sample(600, rng).views, population.sample(2000, rng)
+    default, plain = (NeuralGCCA(3, max_steps=200, objective=o).fit(rows) for o in ("auto", "gcca"))
+    errors = [test.angles(model.transform(test.views)).mean() for model in (default, plain)]
+    assert errors[0] < 0.85 * errors[1]
+    assert np.isnan(default.history_["held_out"][-1])
+    assert np.isfinite(plain.history_["held_out"]).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"peel": False, "batch_norm": True}])
+def test_encoders_that_lose_to_the_linear_fit_become_it(rng, options):
+    population = datasets.three_views([0.8, 0.6], (4, 6, 30), random_state=0)
+    rows, test = population.sample(1000, rng).views, population.sample(1000, rng)
+    model = NeuralGCCA(2, max_steps=15, learning_rate=1e-4, **options).fit(rows)
+    assert model.best_iter_ == 0
+    for found, linear in zip(model.transform(test.views), GCCA(2).fit(rows).transform(test.views)):
+        assert metrics.largest_angle(found, linear) < 8
+
+
+def test_the_penalty_can_turn_mixed_skewed_sources_apart(rng):
+    sources = {(0, 1): [0.85, 0.7]}
+    population = datasets.lancaster_sources((2, 2), sources, prior="gamma", mixing="none")
+    truth = whitened(torch.tensor(np.stack(population.sample(20_000, rng).views)))
+    found = peel(truth)
+    assert are_skewed(truth, found)
+    assert not are_skewed(torch.tensor(rng.standard_normal(truth.shape)), found)
+    penalty = Penalty(found, 256, torch.device("cpu"), turns=True)
+
+    def turned(angle):
+        return penalty(truth @ torch.matrix_exp(angle * truth.new_tensor([[0, 1], [-1, 0]])))
+
+    angle = torch.tensor(0.2, dtype=torch.float64, requires_grad=True)
+    turned(angle).backward()
+    assert angle.grad == pytest.approx(float(turned(0.21) - turned(0.19)) / 0.02, rel=0.05)
+    assert angle.grad > 0.02
 
 
 LAWS = {"gaussian": stats.norm(), "heavy": stats.t(5), "skewed": stats.lognorm(0.7)}
