@@ -27,6 +27,7 @@ from subcca._input.split import Split
 from subcca._input.views import Views, stacked
 from subcca.neural._arrays import Shape, checked_empty_rows, filled, flattened
 from subcca.neural._collating import checked, collate
+from subcca.neural._holdout import split_holdout
 from subcca.neural._randomness import own_generator
 
 Fetch = Callable[[Iterable[Array]], Iterator[Any]]
@@ -156,11 +157,7 @@ def _split_places(
     n, caps = len(places), _caps(schema, fewest)
     _require_rows(n, fewest)
     sizes = [int(np.clip(holdout * n / 2, fewest, min(cap, (n - fewest) // 2))) for cap in caps[:2]]
-    *held_out, training = np.split(
-        np.random.default_rng(seed).permutation(places), np.cumsum(sizes)
-    )
-
-    held_out[1].sort()  # so that the head can see any order
+    *held_out, training = split_holdout(places, sizes, seed, views)
 
     def read(batches: Iterable[Array]) -> Iterator[Views]:
         return (_read(schema, batch) for batch in fetch(batches))

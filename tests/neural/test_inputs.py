@@ -6,7 +6,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
-from scipy import sparse
+from scipy import signal, sparse
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import cross_val_score
@@ -185,6 +185,21 @@ def test_the_three_parts_are_disjoint_and_within_the_loaders_sampler():
     parts = [[rows.stopping], [rows.head], batches]
     seen = [np.unique([batch.blocks[0] for batch in part]) for part in parts]
     assert sorted(np.concatenate(seen)) == list(range(501))
+
+
+@pytest.mark.parametrize("kind", ["independent", "classes", "series", "repeats"])
+def test_rows_that_depend_on_their_neighbours_are_held_out_in_stretches(rng, kind):
+    noise = rng.standard_normal((2, 2000, 6))
+    views = {
+        "independent": noise,
+        "classes": noise + 3 * noise[:, :4].repeat(500, axis=1),
+        "series": signal.lfilter([1], [1, -0.9], noise, axis=1),
+        "repeats": noise / 10 + noise[:, :400].repeat(5, axis=1),
+    }[kind]
+    training = _sources.split_rows(list(views), None, 0.2, 3, seed=0).in_memory[1]
+    beside_training = np.isin(np.setdiff1d(range(2000), training) + 1, training).mean()
+    assert len(set(training)) == 1600
+    assert beside_training < 0.06 if kind in ("series", "repeats") else beside_training > 0.7
 
 
 def test_certify_says_what_it_bounds_and_refuses_training_rows(model, rows, unseen):
