@@ -44,7 +44,7 @@ def model(name):
     if name == "neural":
         from subcca.neural import NeuralGCCA
 
-        return NeuralGCCA(1, max_steps=30, hidden_width=4, depth=1, device="cpu")
+        return NeuralGCCA(1, objective="gcca", max_steps=30, hidden_width=4, depth=1, device="cpu")
     if name == "filter":
         return IntersectionFilter(shrinkage=0.1)
     return GCCA(missing="em", view_weights={"gene": 1, "lipid": 2, "scan": 1})

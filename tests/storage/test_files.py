@@ -70,6 +70,9 @@ def test_every_route_and_option_answers_as_when_it_was_saved(name, version, path
     expected = json.loads(Path(f"{stem}.json").read_text())
     load(f"{stem}.subcca").save(path, sensitive=True)
     for model in map(load, (f"{stem}.subcca", path)):
+        if "neural" in name and version <= 3:  # the default then, which the text leaves out
+            assert model.objective == "gcca"
+            model.set_params(objective="auto")
         answers = examples.answers(model, X, arguments)
         assert answers["text"] == expected["text"]
         for key in expected.keys() - {"text"}:
