@@ -137,12 +137,14 @@ class Trainer:
         return bool(self.recipe.ridge) and not is_worse
 
     def _better_linear_fit(self) -> Encoders | None:
-        """The linear fit, if it beats every check so far. It counts as step 0."""
+        """The linear fit, unless some check has clearly beaten it. It counts as step 0."""
         if not self.recipe.early_stopping:
             return None
         feed, sample, stopping = self.feed, self.rows.sample, self.rows.stopping
         linear = linear_like(self.averaged, feed, [sample])
-        if linear and self._held_out_loss(feed.encode(linear, stopping), True) < self.at.best_loss:
+        # The best of many checks is lucky by about this much.
+        bar = self.at.best_loss + abs(self.at.best_loss) / len(stopping)
+        if linear and self._held_out_loss(feed.encode(linear, stopping), True) < bar:
             self.at.best_step = 0
             return linear_like(self.averaged, feed, [sample, stopping]) or linear
         return None
