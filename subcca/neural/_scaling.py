@@ -38,7 +38,7 @@ class Scaler:
         form = ((-1,), (0, 1)) if kind == "mlp" else _layout(shape, channels, kind == "conv")
         if not scale:
             return cls(np.zeros(width), np.ones(width), *form)
-        varying_columns = np.count_nonzero(np.ptp(rows, axis=0))
+        varying_columns = int(np.count_nonzero(np.ptp(rows, axis=0)))
         if kind == "mlp" and width <= _WIDEST_WHITENED and not are_few(n_rows, varying_columns):
             shrinkage = _shrinkage(n_rows, varying_columns)
             moments, _ = measure(Views([block]))
