@@ -56,15 +56,16 @@ def fits(seed):
     for name, views in data_sets(seed):
         model = GCCA().fit(views)
         k = len(model.canonical_correlations_)
-        peer = min(map(seconds, peers(views, model.shrinkage_, k).values()))
+        times = {name: seconds(fit) for name, fit in peers(views, model.shrinkage_, k).items()}
+        peer = min(time for name, time in times.items() if name.startswith("cca-zoo"))
         default, given = (seconds(partial(GCCA(count).fit, views)) for count in ("auto", k))
-        ratios.append((peer / default, peer / given))
+        ratios.append((peer / default, min(times.values()) / given))
         yield {
             "rows x widths": name,
             "rank": model.rank_,
-            "peer, ms": 1e3 * peer,
-            "`GCCA()`": peer / default,
-            "`GCCA(k)`": peer / given,
+            "cca-zoo, ms": 1e3 * peer,
+            "`GCCA()`": ratios[-1][0],
+            "`GCCA(k)`": ratios[-1][1],
             "filter, in `GCCA()`": seconds(partial(IntersectionFilter().fit, views)) / default,
             "`summary`, in peer fits": seconds(partial(model.summary, views)) / peer,
         }

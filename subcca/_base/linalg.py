@@ -13,7 +13,7 @@ from subcca._base.thin import polar, transpose_times
 EPSILON = float(np.finfo(np.float64).eps)
 _SMALL = 64
 # Past this width, Lanczos's method is quicker than squaring. A few matrices show its convergence.
-MOST_SQUARED, _WATCHED = 64, 8
+MOST_SQUARED, _WATCHED = 64, 6
 _TOLERANCE = 0.05  # over the size, as larger random matrices differ less in their top eigenvalue
 # Samples for each dimension, from which on a covariance needs no shrinkage.
 TALL_RATIO = 10

@@ -51,22 +51,22 @@ def extreme_rows(views: Views, moments: Moments, weights: Array | None) -> Array
     n, nobody = moments.n, np.zeros(0, int)
     if n < 12 or (n > _SCREENED_ROWS and not may_have_extreme_rows(views)):
         return nobody
-    ratios, distances = np.empty((2, len(views.blocks), n))
+    distances, long, whitened = np.empty((len(views.blocks), n)), np.zeros(n, int), []
+    shares = 1.0 if weights is None else weights / weights.mean()  # rows carry their roots
     for i, (block, mean, factor) in enumerate(zip(views.blocks, moments.means, moments.factors)):
         rank, small = max(factor.rank, 1), n * factor.rank**2 <= _WHITENING_OPERATIONS
         if n >= TALL_RATIO * rank and small and not sparse.issparse(block):
             z = (block - mean) @ factor.weights()
-            lengths = np.einsum("ij,ij->i", z, z)
-            distances[i] = lengths / np.maximum(1 - lengths * n / (n - 1) ** 2, 1e-12)
+            distances[i] = np.einsum("ij,ij->i", z, z)
+            whitened.append(i)
         else:
-            distances[i] = lengths = _lengths(block, mean, reciprocal(factor.scale))
-        ratios[i] = (
-            lengths * (n / (lengths.sum() + 1e-300)) / max(_LEAST_RATIO, np.sqrt(n / rank) / 2)
-        )
-    shares = np.ones(n) if weights is None else weights / weights.max()  # rows carry their roots
-    matter = np.count_nonzero(ratios * (shares.mean() / shares) >= 1, axis=0) >= 2
-    if not matter.any():
-        return nobody
+            distances[i] = _lengths(block, mean, reciprocal(factor.scale))
+        least = max(_LEAST_RATIO, math.sqrt(n / rank) / 2) * (distances[i].sum() + 1e-300) / n
+        long += distances[i] >= least * shares
+        if long.max() + len(distances) - 1 - i < 2:
+            return nobody
+    matter = long >= 2
+    distances[whitened] /= np.maximum(1 - distances[whitened] * n / (n - 1) ** 2, 1e-12)
     found = _beyond_a_gap(distances / shares, moments.widths, matter)
     wide = [i for i, width in enumerate(moments.widths) if _WIDE * n <= width and moments.ranks[i]]
     if wide and not len(found):  # strong sources give the lengths a long tail, which hides a gap

@@ -8,12 +8,14 @@ reweighted to one size before that side's nuisance directions are removed.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from subcca._base.kernels import Array
 from subcca._base.linalg import split_off
+from subcca._base.threads import in_threads
 from subcca._data.residuals import Residuals, orthonormal, squared_lengths
 from subcca._data.sign_flips import Null, RowFlips, winsorize_rows
 from subcca._spectral.whitening import shrunk_whitener
@@ -72,9 +74,11 @@ class RidgeFlips(RowFlips):
     def _residuals(self) -> Residuals:
         """Return both sides' residuals, reweighted at each step as earlier scores hid the noise."""
         units = self._layout.units
-        blocks, nuisances = zip(*(_equalized(side, units, _by_length) for side in self._sides))
+        cost = 20 * sum(side.rows.size * side.nuisance.shape[1] for side in self._sides)
+        equalize = partial(_equalized, units=units, weighing=_by_length)
+        blocks, nuisances = zip(*in_threads(equalize, self._sides, cost))
         rows = replace(self._layout, blocks=list(blocks)).each_without(nuisances)
-        self._maps = [*map(_flattening_map, rows.blocks)]
+        self._maps = in_threads(_flattening_map, rows.blocks, 40 * len(units) ** 3)
         sides = [x if to is None else x @ to for x, to in zip(rows.blocks, self._maps)]
         return replace(
             rows,

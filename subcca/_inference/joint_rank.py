@@ -90,7 +90,8 @@ def cross_validated_correlations(
     R, moments = whitening.unshrunk, whitening.moments
     pairs = [(i, j) for i, j in bases if i < j]
     few = moments.effective_n >= 2 * _FOLDS and moments.samples_per_dimension < TALL_RATIO
-    if any(whitening.shrinkage) and few and (split := resampler.kfold(_FOLDS)):
+    is_needed = len(pairs) > 1 and any(whitening.shrinkage)  # one subspace is its own intersection
+    if is_needed and few and (split := resampler.kfold(_FOLDS)):
         t = _cross_validated(whitening, resampler.rows, *split, W, pairs)
     else:
         t = {(i, j): np.sum(W[i, j] * (R[i, j] @ W[j, i]), 0) for i, j in pairs}

@@ -25,6 +25,8 @@ _HALVES_MARGIN = 3  # in standard deviations of the three ways to pair four fold
 class Screen:
     """Limits on the rank of a comparison, from its canonical correlations."""
 
+    _corrections = 1.0, 1.0  # the least and the most that the thresholds are to be raised
+
     def __init__(self, comparison: Comparison, level: float) -> None:
         self.comparison, self.level, self.moments = comparison, level, comparison.moments
         self.p, self.q = comparison.p, comparison.q
@@ -32,11 +34,11 @@ class Screen:
 
     def limits(self, known: int, ceiling: int) -> tuple[int, int]:
         """Return the least and the most that the rank can be, within these."""
-        n = self.moments.effective_n
-        ceiling = known + _leading_passes((self.values > self._thresholds(n, 0))[known:ceiling])
+        passed = self.values > self._thresholds * self._corrections[0]
+        ceiling = known + _leading_passes(passed[known:ceiling])
         if ceiling > known and (quarters := self.comparison.resampler.quarters) is not None:
-            thresholds = self._thresholds(n, 1) * self._inflation(quarters)
-            ceiling = known + _leading_passes((self.values > thresholds)[known:ceiling])
+            passed = self.values > self._thresholds * self._inflation(quarters)
+            ceiling = known + _leading_passes(passed[known:ceiling])
             return ceiling, ceiling
         if ceiling == known or self.comparison.resampler.assume_gaussian(self.p + self.q):
             return ceiling, ceiling
@@ -68,8 +70,11 @@ class Screen:
         c = self.comparison
         return left, right if len(c.others) == 1 else c.whitener @ right
 
-    def _thresholds(self, n: float, caution: float) -> Array:
-        return noise_thresholds(n, self.p, self.q, self.level)[: len(self.values)]
+    @cached_property
+    def _thresholds(self) -> Array:
+        """What Gaussian noise reaches at each step."""
+        found = noise_thresholds(self.moments.effective_n, self.p, self.q, self.level)
+        return found[: len(self.values)]
 
     def _inflation(self, quarters: Array) -> float:
         """Return how far these rows' noise exceeds that of Gaussian rows.
@@ -87,11 +92,9 @@ class Screen:
         if not (scores := self._scores(start, stop, count)):
             return np.zeros(0, bool)
         # Scores have variance 1 overall. Less means that the subsample missed their largest rows.
-        u, v = scores
-        variances = np.maximum(_means(u, u), 1) * np.maximum(_means(v, v), 1)
-        correlations, products = (_means(u, v) / np.sqrt(variances)).clip(-1, 1), u * v
-        kurtosis = np.maximum(_means(products, products) / variances / (1 + 2 * correlations**2), 1)
-        effective_n = len(u) * self.moments.effective_n / self.moments.n / (2 * kurtosis)
+        correlations, kurtosis = _own_kurtoses(*scores, least_variance=1)
+        share = len(scores[0]) / self.moments.n / (2 * np.maximum(kurtosis, 1))
+        effective_n = share * self.moments.effective_n
         return correlations > noise_threshold(effective_n, self.p, self.q, self.level / 10)
 
     def _by_kurtosis(self, known: int, ceiling: int) -> tuple[int, int]:
@@ -100,41 +103,42 @@ class Screen:
         That is ``κ = mean(u² v²) / (1 + 2 r²)``. It is 1 for Gaussian rows, and large where a few
         rows make a correlation.
         """
-        n, rows = self.moments.effective_n, self.moments.n - self.moments.confound_df
-        is_tall = self.moments.n >= _TALL_ROWS
-        neighbours = _TALL_NEIGHBOURS if is_tall else _NEIGHBOURS
-        stop = min(ceiling + neighbours, len(self.values))
-        fits = self.moments.n * (stop - known) <= MOST_COPIED_CELLS // 4
-        if not (fits and (scores := self._scores(known, stop, self.moments.n))):
+        is_tall, rows = self.moments.n >= _TALL_ROWS, self.moments.n - self.moments.confound_df
+        size = 1 + (_TALL_NEIGHBOURS if is_tall else _NEIGHBOURS)
+        if (found := self._kurtoses(known, ceiling, size)) is None:
             return known, ceiling
-        kurtoses = _cross_kurtoses(*scores)
-        fewest = min(n, rows / (1 + _TAIL_MARGIN * max(kurtoses.mean(axis=0).max() - 1, 0)))
-        clear = _leading_passes(self.values[known:ceiling] > self._threshold(known, fewest, 1))
-        for step in range(known + clear, ceiling):
-            near = kurtoses[:, step - known :, step - known :][
-                :, : neighbours + 1, : neighbours + 1
-            ]
-            excess, error = _excess(near.mean(axis=0), rows), 2 / np.sqrt(rows * near[0].size)
-            is_final = excess < _EXCUSED_ERRORS * error  # the rows look Gaussian
-            fewer = rows / (1 + max(excess, 0) * (1 if is_final else _TAIL_MARGIN))
-            if self.values[step] > self._threshold(step, min(n, fewer), 1):
+        # A threshold grows no faster than the root of the kurtosis, or of Kish's design effect.
+        (kurtoses, count), (low, high) = found, self._corrections
+        margins = (self.values / self._thresholds / high)[known:ceiling] ** 2
+        margins *= rows / self.moments.effective_n
+        least, worst = rows / self.moments.effective_n, 1 + _TAIL_MARGIN * (kurtoses.max() - 1)
+        for at in np.flatnonzero(margins <= max(worst, least)).tolist():
+            margin = margins[at]
+            near = kurtoses[:, at : at + size, at : at + size]
+            excess = _excess(near.sum(axis=0) / len(near), count)
+            looks_gaussian = excess < _EXCUSED_ERRORS * 2 / (count * near[0].size) ** 0.5
+            if margin > max(1 + excess * (1 if looks_gaussian else _TAIL_MARGIN), least):
                 continue
+            is_final = looks_gaussian and high - low < min(self.p, self.q) ** (-2 / 3) / 16
             if is_tall and not is_final:  # resampling would take another pass over the rows
-                typical = max(np.median(near.mean(axis=(1, 2))), 1)
-                is_final = bool(self.values[step] < self._threshold(step, rows / typical, 0))
-            else:
-                is_final = is_final and self._is_sharp
-            return step, step if is_final else ceiling
+                is_final = margin * (high / low) ** 2 < np.median(near.mean(axis=(1, 2)))
+            return known + at, known + at if is_final else ceiling
         return ceiling, ceiling
 
-    def _threshold(self, step: Array | int, n: float, caution: float) -> Array:
-        """What noise reaches at a step. ``caution``, from 0 to 1, spans any doubt about that."""
-        return noise_threshold(n - step, self.p - step, self.q - step, self.level)
+    def _kurtoses(self, known: int, ceiling: int, size: int) -> tuple[Array, int] | None:
+        """Return κ between these components and the next few; and how many rows gave it.
 
-    @property
-    def _is_sharp(self) -> bool:
-        """Whether ``caution`` makes no difference to speak of."""
-        return True
+        A component's own is from all rows, as a subsample may miss the few that make it.
+        """
+        n, stop = self.moments.n, min(ceiling + size - 1, len(self.values))
+        if n * (ceiling - known) > MOST_COPIED_CELLS // 4:
+            return None
+        if not (scores := self._scores(known, stop, _TALL_ROWS // 2)):
+            return None
+        kurtoses, steps = _cross_kurtoses(*scores), np.arange(ceiling - known)
+        if len(scores[0]) < n and (every := self._scores(known, ceiling, n)):
+            kurtoses[:, steps, steps] = _own_kurtoses(*every)[1]
+        return kurtoses, len(scores[0])
 
     def _scores(self, start: int, stop: int, count: int) -> tuple[Array, Array] | None:
         """Return both sides' scores of these components, for about ``count`` rows."""
@@ -173,7 +177,8 @@ class RidgeScreen(Screen):
         # The edge of a free product of the two spectra, to first order in their variances.
         y = m1**2 / m2 / self.moments.effective_n
         t = (y.prod() + np.sqrt(np.prod(y * (1 - y)))) / (1 - y.sum())
-        self._correction = float(np.sum((m3 * m1 / m2**2 - 1) * t**2 / (y * (t + y))) / 2)
+        correction = float(np.sum((m3 * m1 / m2**2 - 1) * t**2 / (y * (t + y))) / 2)
+        self._corrections = 1 + correction / 2, 1 + correction
         # A larger eigenvalue could stand out from that edge, whatever the other side is.
         self.applies = bool((m1 / m2 < (1 - np.array(ceilings)) * (1 + 0.8 * y / t)).all())
 
@@ -188,7 +193,7 @@ class RidgeScreen(Screen):
 
     def _has_even_rows(self, step: int) -> bool:
         stop = min(step + _NEIGHBOURS, len(self.values))
-        for side in self._scores(step, stop, _SUBSAMPLE // 2) or ():
+        for side in self._scores(step, stop, _SUBSAMPLE // 4) or ():
             covariance, lengths = side.T @ side / len(side), np.vecdot(side, side)
             gaussian = covariance.trace() ** 2 + 2 * np.vdot(covariance, covariance)
             if lengths @ lengths / len(side) > (1 + _UNEVEN) * gaussian:
@@ -205,17 +210,18 @@ class RidgeScreen(Screen):
     def _pass_strict_test(self, start: int, stop: int, count: int) -> Array:
         return np.zeros(0, bool)
 
-    def _thresholds(self, n: float, caution: float) -> Array:
+    @cached_property
+    def _thresholds(self) -> Array:
         steps = np.arange(len(self.values)).clip(max=min(self.p, self.q) - 1)
-        return self._threshold(steps, n, caution)
+        n = self.moments.effective_n
+        return self._scale * noise_threshold(n - steps, self.p - steps, self.q - steps, self.level)
 
-    def _threshold(self, step: Array | int, n: float, caution: float) -> Array:
-        factor = self._scale * (1 + self._correction * (1 + caution) / 2)
-        return super()._threshold(step, n, caution) * factor
 
-    @property
-    def _is_sharp(self) -> bool:
-        return bool(self._correction < min(self.p, self.q) ** (-2 / 3) / 8)
+def _own_kurtoses(u: Array, v: Array, least_variance: float = 1e-50) -> tuple[Array, Array]:
+    """Return r and κ of each column of ``u`` with the same one of ``v``."""
+    variances = np.maximum(_means(u, u), least_variance) * np.maximum(_means(v, v), least_variance)
+    correlations, products = (_means(u, v) / np.sqrt(variances)).clip(-1, 1), u * v
+    return correlations, _means(products, products) / variances / (1 + 2 * correlations**2)
 
 
 def _cross_kurtoses(u: Array, v: Array) -> Array:
@@ -236,7 +242,7 @@ def _excess(kurtoses: Array, n: float) -> float:
 
 def _means(a: Array, b: Array) -> Array:
     """Return the mean of each column of ``a * b``."""
-    return np.vecdot(a.T, b.T) / len(a)
+    return np.einsum("ij,ij->j", a, b) / len(a)
 
 
 def _leading_passes(passed: Array) -> int:

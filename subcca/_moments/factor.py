@@ -36,7 +36,14 @@ class Factor:
     def weights(self, directions: Array | None = None) -> Array:
         """The weights on centred columns that give the scores ``z @ directions``, or ``z``."""
         coordinates = self.inverse_root if directions is None else self.inverse_root @ directions
-        standardized = self._in_columns(coordinates)
+        if (
+            directions is None
+            and self.axes is not None
+            and np.count_nonzero(self.root) == self.rank
+        ):
+            standardized = self.axes * coordinates.diagonal()  # as the root is diagonal
+        else:
+            standardized = self._in_columns(coordinates)
         return np.multiply(standardized, reciprocal(self.scale)[:, None], order="C")
 
     def directions(self, weights: Array) -> Array:

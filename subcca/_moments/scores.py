@@ -19,7 +19,7 @@ from subcca._moments.factor import standard_deviations
 from subcca._moments.gram import Reader, in_parts
 
 # For so few scores, BLAS would spend longer packing the rows than multiplying them.
-_FEW_SCORES = 8
+_FEW_SCORES, _SMALL_CELLS = 8, 2**15
 _CACHED_CELLS, _FEWEST_ROWS, _TILE, _TILE_CELLS = 2**18, 4096, 512, 4096
 _MOST_QUICK_SCORES, FEWEST_ROWS = 128, 3
 
@@ -66,6 +66,9 @@ def scores_of(
             cells += block.shape[1]
             continue
         with np.errstate(invalid="ignore", over="ignore"):
+            if type(block) is np.ndarray and block.size <= _SMALL_CELLS:
+                total += np.matmul(block - mean, matrix, out).sum()
+                continue
             total += Reader([block], [mean], [np.ones(len(mean))], [matrix]).table(out).sum()
     size = max(_CACHED_CELLS // cells, _FEWEST_ROWS)
 

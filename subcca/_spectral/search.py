@@ -25,7 +25,7 @@ from subcca._spectral.whitening import BlockMatrix
 _SEPARATED, _PROBE_FIRST = 0.4, 0.2
 _SEARCH_OPERATIONS = 4e9
 _ROUGH, _ROUGH_SWEEPS = 1e-3, 200
-_MOST_OPTIMA = 6
+_MOST_OPTIMA, _MANY_VIEWS = 6, 10
 _objective = attrgetter("objective")
 
 
@@ -66,7 +66,7 @@ class Search:
         if k == max(self.blocks.sizes) and self.criterion == NUCLEAR:
             return first  # every basis of a whole view is as good as any other
         correlations = np.linalg.svd(self._crosses(first.bases), compute_uv=False)
-        weakest, scale = correlations.min(), max(correlations.max(), 1.0)
+        weakest, scale = self._weakest(correlations), max(correlations.max(), 1.0)
         if weakest > _SEPARATED * scale or weakest > 1.5 * next_correlation > 0:
             return first
         if weakest > _PROBE_FIRST * scale:
@@ -82,7 +82,7 @@ class Search:
         """Return the highest few other local optima; none if this one is clearly separated."""
         if self.k == max(self.blocks.sizes):
             return []
-        if np.linalg.svdvals(self._crosses(bases)).min() > 1.5 * self._maxvar()[1] > 0:
+        if self._weakest(np.linalg.svdvals(self._crosses(bases))) > 1.5 * self._maxvar()[1] > 0:
             return []
         known = [self.ascend(bases)]
         for rough in self._multistart(known[0])[:_MOST_OPTIMA]:
@@ -90,6 +90,14 @@ class Search:
             if all(self._distance(optimum.bases, other.bases) > 1e-4 for other in known):
                 known.append(optimum)
         return known[1:]
+
+    def _weakest(self, correlations: Array) -> float:
+        """Of any pair; or, among many views, which one pair hardly moves, of any view's median."""
+        if (m := len(self.blocks.sizes)) < _MANY_VIEWS or self.blocks.connected is not None:
+            return float(correlations.min())
+        pairs = np.zeros((m, m))
+        pairs[np.triu_indices(m, 1)] = correlations[:, -1]
+        return float(np.median(pairs + pairs.T, axis=1).min())
 
     def _distance(self, bases: Array, others: Array) -> float:
         """The squared sines between two solutions, summed over views and dimensions."""
