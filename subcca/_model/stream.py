@@ -37,7 +37,10 @@ class Stream:
     def solve(self) -> FitResult:
         if self.result:
             return self.result
-        return replace(warn_all(fit_linear(self.accumulator, self.method, self.options)), sums=None)
+        sums = self.accumulator
+        if self.method.needs == "moments" and sums.sums:
+            sums = sums.without_folds()
+        return replace(warn_all(fit_linear(sums, self.method, self.options)), sums=None)
 
 
 State: TypeAlias = FitResult | Stream

@@ -192,7 +192,8 @@ class Accumulator:
         blocks = rows.views.blocks + self.confound_blocks(rows)
         keys, seen = fold_keys(rows.views.blocks, self.n_summed, self.dependence)
         batch = HostRows(blocks, rows.weights, keys)
-        if not (sums := self.sums.absorb(batch) if in_place and self.sums else None):
+        start = self.sums if in_place else self.copy().sums if with_folds else None
+        if not (sums := start and start.absorb(batch)):
             sums = FoldSums.of(batch, with_folds, ValueCounts.of(blocks))
             sums = FoldSums.merge([self.sums, sums]) if self.sums else sums
         return replace(
@@ -219,8 +220,7 @@ class Accumulator:
         return replace(self, sums=sums)
 
     def without_folds(self) -> "Accumulator":
-        flushed = self.flush(with_folds=False)
-        return replace(flushed, sums=flushed.sums and flushed.sums.without_folds())
+        return replace(self, sums=self.sums and self.sums.without_folds()).flush(with_folds=False)
 
     def encoded_as(self, encoding: Encoding) -> "Accumulator":
         """The accumulator with fewer levels of some integer confounds."""

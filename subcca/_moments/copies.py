@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -25,11 +26,8 @@ def find_copies(blocks: Sequence[Block]) -> Array | None:
     Discrete rows that meet by chance agree far more often in half their columns than in all.
     """
     n = blocks[0].shape[0]
-    rows = None
-    if (size := int(_SAMPLE * math.sqrt(n))) < n // 2:
-        rows = np.sort(np.random.default_rng(0).choice(n, size, replace=False, shuffle=False))
     # One view is enough to rule copies out.
-    first = np.sort(_hashes(blocks[:1], rows).sum(axis=1))
+    first = np.sort(_hashes(blocks[:1], _first_searched(n)).sum(axis=1))
     if (first[1:] != first[:-1]).all():
         return None
     halves = _hashes(blocks, None)
@@ -42,6 +40,13 @@ def find_copies(blocks: Sequence[Block]) -> Array | None:
     if not pairs or pairs < _LEAST_SHARE * by_half or pairs < 20 * by_chance * math.comb(n, 2):
         return None
     return np.unique(np.where(common, np.arange(n), starts[labels]), return_inverse=True)[1]
+
+
+@lru_cache(maxsize=4)  # the batches of a stream have one length
+def _first_searched(n: int) -> Array | None:
+    if (size := int(_SAMPLE * math.sqrt(n))) >= n // 2:
+        return None
+    return np.sort(np.random.default_rng(0).choice(n, size, replace=False, shuffle=False))
 
 
 def equal_rows(blocks: Sequence[Block]) -> tuple[Array, Array]:

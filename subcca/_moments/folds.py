@@ -1,5 +1,6 @@
 """Sums of products in random folds of the rows, which can be resampled without the rows."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -138,6 +139,9 @@ class HostRows:
             weights = np.ones(self.n_rows) if self.weights is None else self.weights
             add_sparse_products(self.blocks, basis.shift, 1 / basis.scale, weights, labels, out)
             return out
+        if n_folds and self._has_large_sums(math.prod(shape)):
+            self._add_sorted(out := np.zeros(shape), basis)
+            return out
         size = max(_WINDOW_CELLS // self.width, WINDOW_ROWS_PER_FOLD * max(n_folds, 2))
 
         def accumulate(part: range) -> Array:
@@ -156,15 +160,20 @@ class HostRows:
 
     def add_to(self, products: Array, basis: Basis, max_squares: Array) -> bool:
         """Add in place, unless the squares of some ``u`` would exceed its limit, or be NaN."""
-        n_folds, cells = len(products) - 1, self.n_rows * self.width
-        few_sums = products.size < cells / 4 or cells > _MOST_CELLS_AT_ONCE
-        if few_sums or stays_sparse(self.blocks, basis.shift):
-            batch = self.products(basis, n_folds)
-            if fits := bool((squares(batch) <= max_squares).all()):
-                products += batch
-            return fits
-        # New sums for every fold would cost more than a batch's products do.
-        places, edges = sort_by_fold(self.keys, n_folds)
+        if self._has_large_sums(products.size) and not stays_sparse(self.blocks, basis.shift):
+            return self._add_sorted(products, basis, max_squares)
+        batch = self.products(basis, len(products) - 1)
+        if fits := bool((squares(batch) <= max_squares).all()):
+            products += batch
+        return fits
+
+    def _has_large_sums(self, size: int) -> bool:
+        """Whether a set of sums for each thread would cost more than the batch's products do."""
+        return self.n_rows * self.width <= min(4 * size, _MOST_CELLS_AT_ONCE)
+
+    def _add_sorted(self, products: Array, basis: Basis, max_squares: Array | None = None) -> bool:
+        """Sort all rows by fold, and give each thread some of the folds."""
+        places, edges = sort_by_fold(self.keys, len(products) - 1)
         read = np.empty((self.n_rows, self.width + 1))
         self._in_parts(lambda rows: self._read(basis, rows, places[rows.start : rows.stop], read))
         window, threads = _mapped(read, basis), range(allowed_threads())
@@ -173,13 +182,14 @@ class HostRows:
             part = window[rows.start : rows.stop]
             return np.einsum("ij,ij->j", part, part)[:-1]
 
-        sums = self._in_parts(sums_of_squares)
-        if not np.all(sum(sums) <= max_squares):
+        if max_squares is not None and not np.all(
+            sum(self._in_parts(sums_of_squares)) <= max_squares
+        ):
             return False
         due = [np.arange(len(products)) % len(threads) == thread for thread in threads]
         add = partial(_add_folds, SYRK, window, edges, products)
         try:
-            in_threads(add, due, cells * self.width)
+            in_threads(add, due, self.n_rows * self.width**2)
         except KeyboardInterrupt:  # take the batch out again
             add(~np.any(due, axis=0), -1.0)
             raise
