@@ -5,26 +5,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from tqdm import tqdm
 
 from subcca._base.kernels import Array
 from subcca._base.threads import in_threads
 
 _BATCH_CELLS = 2**20
 _MOST_IN_A_BATCH = 250
-_QUIET_SECONDS = 2.0
 
 
 def batch_sizes(count: int, cells: int, most: int = sys.maxsize) -> list[int]:
     """Split draws of this many numbers each into batches that stay small in memory."""
     size = min(max(_BATCH_CELLS // max(cells, 1), 1), most)
     return [min(size, count - start) for start in range(0, count, size)]
-
-
-def progress(label: str, total: int) -> tqdm:
-    """A bar that appears once a run has proved slow, on a terminal or in a notebook."""
-    hidden = False if "ipykernel" in sys.modules else None  # None asks whether it is a terminal
-    return tqdm(desc=label, total=total, delay=_QUIET_SECONDS, leave=False, disable=hidden)
 
 
 @dataclass(frozen=True)

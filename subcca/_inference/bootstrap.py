@@ -11,7 +11,7 @@ from subcca._base.kernels import Array
 from subcca._base.linalg import spans, square_root, top_singular
 from subcca._data.resampling import Resampler, df_left
 from subcca._data.residuals import orthonormal
-from subcca._inference.linearization import Linearization
+from subcca._inference.linearization import Linearization, Perturbation
 from subcca._spectral.derivatives import as_rows, lmul, project, rmul
 
 _MODES = 4
@@ -26,7 +26,8 @@ _ROUNDING = 1e-11
 class LinearizedBootstrap:
     """An unshrunk fit, its first-order change for each fold, and its ties and local optima.
 
-    A given ``influence`` must have the linearization's probes among its own.
+    A given ``influence`` must have the linearization's probes among its own. ``unless_tied``
+    spares the derivatives of a span that has no bound: they are the slowest to solve for.
     """
 
     def __init__(
@@ -38,12 +39,17 @@ class LinearizedBootstrap:
         influence: "Influence | None" = None,
         gaussian: bool = False,
         per_component: bool = False,
+        unless_tied: bool = False,
     ) -> None:
         self.level = level
         self.blocks, self.directions = linearization.blocks, linearization.directions
         self.influence = influence or Influence(resampler, linearization.probes, gaussian)
         self.outlier = self.influence.dominant_row(self.directions)
-        perturbation = linearization.jvp(self.influence, self._is_insignificant, per_component)
+        if unless_tied and linearization.is_tied(self.influence, self._is_insignificant):
+            zeros = [np.zeros((len(W), 1, W.shape[1])) for W in self.directions]
+            perturbation = Perturbation(zeros, [], [np.ones(1, bool)] * len(zeros), [])
+        else:
+            perturbation = linearization.jvp(self.influence, self._is_insignificant, per_component)
         self.dW, steps, self.is_tied, self.alternatives, self.variant = perturbation
         self._steps = [_largest_errors(E) for E in steps if np.linalg.norm(E) > _NEGLIGIBLE]
 

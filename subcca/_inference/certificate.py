@@ -130,7 +130,9 @@ def resampled_bounds(
     the rows need not be the fitted ones.
     """
     influence = influence or Influence(resampler, probes_of([linearization], fitted), gaussian)
-    fit = LinearizedBootstrap(linearization, resampler, level, influence=influence)
+    fit = LinearizedBootstrap(
+        linearization, resampler, level, influence=influence, unless_tied=True
+    )
     bases, errors = fit.subspace_errors()
     inflations, unidentified = fit.inflate_near_ties(errors, fit.damping(errors))
     bounds = []

@@ -13,7 +13,7 @@ from subcca._data.residuals import Residuals, squared_lengths
 from subcca._data.ridge_flips import RidgeFlips, Side, in_ridge_metric
 from subcca._data.sign_flips import Flips, FoldFlips, RowFlips, winsorize_rows
 from subcca._moments.folds import N_FOLDS
-from subcca._spectral.whitening import BlockMatrix, Whitening, shrunk_whitener, whiten
+from subcca._spectral.whitening import Whitening, shrunk_whitener, whiten
 
 
 @dataclass(eq=False)
@@ -27,13 +27,9 @@ class Stage:
     ridge: dict[tuple[int, ...], tuple[dict[int, Side], Residuals]] = field(default_factory=dict)
 
     @cached_property
-    def unshrunk(self) -> BlockMatrix:
-        return self.whitening.unshrunk
-
-    @cached_property
     def precision(self) -> Array | None:
         """The inverse of all views' whitened covariance, if that is well conditioned."""
-        roots = cholesky(self.unshrunk.matrix)
+        roots = cholesky(self.whitening.moments.whitened)
         return roots[1] @ roots[1].T if roots and np.abs(roots[1]).max() < 1e3 else None
 
 
@@ -42,7 +38,8 @@ class Comparison:
 
     def __init__(self, stage: Stage, view: int, others: Sequence[int]) -> None:
         self.stage, self.view, self.others = stage, view, others
-        self.whitening, self.resampler, self.R = stage.whitening, stage.resampler, stage.unshrunk
+        self.whitening, self.resampler = stage.whitening, stage.resampler
+        self.R = self.whitening.unshrunk
         self.moments, self.span = self.whitening.moments, self.R.spans[view]
         self.p, self.q = self.R.sizes[view], sum(self.R.sizes[j] for j in others)
 

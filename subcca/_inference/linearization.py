@@ -37,6 +37,9 @@ class Linearization(Protocol):
     next_directions: list[Array]  # the best component that was left out; 0 where there is none
     probes: list[Array]
 
+    def is_tied(self, perturb: Perturb, is_insignificant: IsInsignificant) -> bool:
+        """Whether a quick test shows that no view's span is determined."""
+
     def jvp(
         self, perturb: Perturb, is_insignificant: IsInsignificant, per_component: bool
     ) -> Perturbation:

@@ -179,12 +179,18 @@ class GCCALinearization:
         solutions = [self._gap_test.W, *(optimum.bases for optimum in self._optima)]
         self.probes = [np.hstack(parts) for parts in zip(*solutions)]
 
+    def is_tied(self, perturb: Perturb, is_insignificant: IsInsignificant) -> bool:
+        return bool(self._gap_test.is_tied(self._scaled(perturb), is_insignificant, False).any())
+
+    def _scaled(self, perturb: Perturb) -> Perturb:
+        if self._pair_weights is None:
+            return perturb
+        return partial(_weighted, perturb, self._pair_weights.repeat(self.blocks.sizes, axis=1))
+
     def jvp(
         self, perturb: Perturb, is_insignificant: IsInsignificant, per_component: bool
     ) -> Perturbation:
-        blocks, criterion = self._weighted, self.criterion
-        if self._pair_weights is not None:
-            perturb = partial(_weighted, perturb, self._pair_weights.repeat(blocks.sizes, axis=1))
+        blocks, criterion, perturb = self._weighted, self.criterion, self._scaled(perturb)
 
         def perturbed(vectors: list[Array]) -> list[Array]:
             return list(starmap(perturb, enumerate(vectors)))

@@ -156,6 +156,9 @@ class FilterLinearization:
                 cca = GCCALinearization(blocks, self.directions, "nuclear")
                 self.next_directions = cca.next_directions
 
+    def is_tied(self, perturb: Perturb, is_insignificant: IsInsignificant) -> bool:
+        return False  # each view has a gap of its own, which takes the derivatives
+
     def jvp(
         self, perturb: Perturb, is_insignificant: IsInsignificant, per_component: bool
     ) -> Perturbation:

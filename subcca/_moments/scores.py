@@ -62,7 +62,7 @@ def scores_of(
     for block, own, out in jobs:
         mean, matrix = own[0]
         if matrix.shape[1] <= _FEW_SCORES and (lines := _lines(block)):
-            quick.append(partial(*lines, *_for_kernels(own), out))
+            quick.append(partial(lines[0], *lines[1:], *_for_kernels(own), out))
             cells += block.shape[1]
             continue
         with np.errstate(invalid="ignore", over="ignore"):

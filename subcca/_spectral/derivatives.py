@@ -13,7 +13,7 @@ from scipy.linalg import block_diag
 from scipy.sparse.linalg import LinearOperator, cg
 
 from subcca._base.kernels import Array
-from subcca._base.linalg import top_eigen
+from subcca._base.linalg import top_eigen, top_singular
 from subcca._spectral.criteria import ASCENT_CODES, is_eigenproblem
 from subcca._spectral.search import Search, Stopping
 from subcca._spectral.whitening import BlockMatrix
@@ -100,7 +100,7 @@ def _eigenvectors(blocks: BlockMatrix, directions: list[Array], DW: list[Array])
     """Differentiate ``C w = λ diag(C_ii) w``, which is MAXVAR and, with two views, CCA."""
     top = np.concatenate(directions)
     k, lengths = top.shape[1], np.linalg.norm(top, axis=0)
-    vectors = np.hstack([top / lengths, np.linalg.eigh(blocks.matrix)[1][:, -k - 1 :: -1]])
+    vectors = np.hstack([top / lengths, blocks.eigenvectors[:, -k - 1 :: -1]])
     values = np.einsum("ia,ia->a", vectors, blocks.matrix @ vectors)
     D_ii = np.concatenate([c[span] for c, span in zip(DW, blocks.spans)])
     rotations = per_gap(lmul(vectors.T, sum(DW) - D_ii * values[:k]), values[:k], values)
@@ -242,9 +242,10 @@ def _solve(operator: Callable[[Array], Array], right: Array) -> Array:
 def next_component(blocks: BlockMatrix, directions: list[Array], criterion: str) -> list[Array]:
     """Return the best component left out, a column for each view; 0 where a view has no room."""
     k = directions[0].shape[1]
+    if len(directions) == 2 and k < min(blocks.sizes):
+        return [vectors[:, -1:] for vectors in top_singular(blocks[0, 1], k + 1)[::2]]
     if criterion == "maxvar" and len(directions) > 2:
-        vectors = top_eigen(blocks.matrix, min(k + 1, len(blocks.matrix)), 1e-6)[1]
-        return blocks.split(vectors[:, -1:])
+        return blocks.split(blocks.eigenvectors[:, [-min(k + 1, len(blocks.matrix))]])
     kept = block_diag(*(np.linalg.qr(W)[0] for W in directions))
     matrix = blocks.matrix - kept @ (kept.T @ blocks.matrix)
     matrix -= (matrix @ kept) @ kept.T

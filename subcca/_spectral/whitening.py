@@ -3,7 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import special
@@ -32,6 +34,11 @@ class BlockMatrix:
 
     def __getitem__(self, pair: tuple[int, int]) -> Array:
         return self.matrix[self.spans[pair[0]], self.spans[pair[1]]]
+
+    @cached_property
+    def eigenvectors(self) -> Array:
+        """In the order of rising eigenvalues."""
+        return np.linalg.eigh(self.matrix)[1]
 
     def within(self, bases: Sequence[Array]) -> "BlockMatrix":
         """The blocks ``bases[i].T @ R_ij @ bases[j]``."""
@@ -90,8 +97,14 @@ class Whitening:
         return unshrunk_blocks(self.moments)
 
 
+# One object for each set of moments, so that its eigenvectors are found once.
+_unshrunk: WeakKeyDictionary[Moments, BlockMatrix] = WeakKeyDictionary()
+
+
 def unshrunk_blocks(moments: Moments) -> BlockMatrix:
-    return BlockMatrix(moments.whitened, moments.ranks)
+    return _unshrunk.get(moments) or _unshrunk.setdefault(
+        moments, BlockMatrix(moments.whitened, moments.ranks)
+    )
 
 
 def whiten(moments: Moments, shrinkage: Sequence[float]) -> Whitening:

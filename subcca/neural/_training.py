@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from subcca._base.draws import progress
+from subcca._base.progress import report, reporting
 from subcca._input.views import Views
 from subcca.neural._checkpoint import Checkpoint
 from subcca.neural._encoders import Encoders
@@ -99,17 +99,17 @@ class Trainer:
         else:
             self.at.first_size = self._size(self.feed.encode(self.live, self.sample))
         at, batches = self.at, self._batches()
-        with progress("NeuralGCCA", recipe.max_steps) as bar:
-            bar.update(at.step)
+        stage = "training"
+        with reporting("NeuralGCCA"):
             while not self._is_done():
                 if self._can_use_stopping_rows():
                     if linear := self._better_linear_fit():
                         return linear
                     at.uses_stopping_rows = True
                     batches = self._batches()
-                loss = self._train_until_next_check(batches, bar.update)
+                loss = self._train_until_next_check(batches, stage)
                 record = self._check(loss)
-                bar.set_postfix(held_out=f"{record['held_out']:.4f}", refresh=False)
+                stage = f"held-out loss {record['held_out']:.4f}"
                 checkpoint.save(self._state())
                 if callback and callback(record, lambda x: self.feed.encode(self.averaged, x)):
                     break
@@ -155,7 +155,7 @@ class Trainer:
         stops = stalled and recipe.early_stopping and not self._ridge_suffices()
         return at.ran_dry or at.step >= steps or stops
 
-    def _train_until_next_check(self, batches: Iterator[list[Tensor]], tick: Callable) -> float:
+    def _train_until_next_check(self, batches: Iterator[list[Tensor]], stage: str) -> float:
         """Checks are frequent at first, because few rows are overfitted within tens of steps."""
         recipe, at = self.recipe, self.at
         gap = max(min(at.step // 2, max(recipe.max_steps // 20, 50), 500), 15)
@@ -170,7 +170,7 @@ class Trainer:
                 share = max(10 / (at.step + 9), 1 / 200)
                 for averaged, live in pairs:
                     averaged.lerp_(live, share)
-            tick()
+            report(stage, at.step, recipe.max_steps)
         at.ran_dry = len(losses) < gap
         if not at.step:
             raise ValueError("The sampler ended before one batch was full. Lower batch_size.")

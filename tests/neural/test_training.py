@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from subcca._base import draws
+from subcca._base import progress
 from subcca.neural import DivergenceError, NeuralGCCA, _sources, gcca_loss
 from subcca.neural._losses import LOSSES
 from subcca.neural._peeling import Penalty, peel
@@ -128,7 +128,7 @@ def test_a_terminal_shows_a_bar(rows, monkeypatch):
     terminal = io.StringIO()
     terminal.isatty = lambda: True
     monkeypatch.setattr(sys, "stderr", terminal)
-    monkeypatch.setattr(draws, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     NeuralGCCA(2, max_steps=20).fit(rows)
     assert "NeuralGCCA" in terminal.getvalue()
     assert "/20" in terminal.getvalue()
