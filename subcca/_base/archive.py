@@ -19,7 +19,7 @@ from subcca._base.kernels import Array
 
 FORMAT, VERSION = "subcca model", 3
 _DAMAGE = (
-    *(zipfile.BadZipFile, EOFError, OverflowError, OSError, RuntimeError),
+    *(zipfile.BadZipFile, EOFError, ArithmeticError, OSError, RuntimeError),
     *(LookupError, ValueError, TypeError, AttributeError),
 )
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
@@ -63,7 +63,7 @@ def read(path: str | os.PathLike, upgrade: Callable, finish: Callable) -> Any:
     """Return ``finish`` of the content. ``upgrade`` builds the objects of earlier formats."""
     with Path(path).expanduser().open("rb") as file:
         try:
-            with zipfile.ZipFile(file) as archive:
+            with zipfile.ZipFile(file) as archive, np.errstate(divide="raise", invalid="raise"):
                 # Nothing is compressed, so a file cannot unpack to more than its own size.
                 if any(member.compress_type for member in archive.infolist()):
                     raise ValueError("it is compressed")
