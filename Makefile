@@ -37,8 +37,10 @@ oldest: .venv/has-dev
 	$(BIN)/python -m tests.installing oldest
 
 bench: .venv/has-bench
-	$(BIN)/python -m benchmarks.board
+	$(BIN)/python -m benchmarks.default_call 7
 	$(BIN)/python -m benchmarks.fit_speed
+	$(BIN)/python -m benchmarks.board 7
+	$(BIN)/python -m benchmarks.features 7
 
 calibration: .venv/has-bench
 	$(BIN)/python -m benchmarks.calibration

@@ -1,7 +1,5 @@
 """Time ``fit`` beside its peers and a bare X.T @ X: python -m benchmarks.fit_speed."""
 
-import subprocess
-import sys
 import warnings
 from functools import partial
 
@@ -92,15 +90,6 @@ def measure(n, widths, target, kind="gaussian"):
     return best / ours
 
 
-def start_up():
-    def run(code):
-        return seconds(lambda: subprocess.run([sys.executable, "-c", code], check=True), 6)
-
-    ours = "import numpy, subcca; subcca.GCCA(2, views=3).fit(numpy.random.rand(100, 12))"
-    extra = run(ours) - run("import sklearn.cross_decomposition")
-    print(f"Import and first fit, beyond importing scikit-learn's CCA: {extra:.2f} s")
-
-
 def main():
     warnings.simplefilter("ignore")
     print("| rows x widths | fit, ms | fastest peer, ms | speed-up | target | fit / floor ", end="")
@@ -112,7 +101,6 @@ def main():
         measure(*shape)
     mean = np.exp(np.log(ratios).mean())
     print(f"\nGeometric mean speed-up of the first {len(ratios)} rows: {mean:.1f}")
-    start_up()
 
 
 if __name__ == "__main__":
