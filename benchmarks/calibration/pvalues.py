@@ -1,5 +1,7 @@
 """The level and power of ``permutation_test``, beside plain permutation and Wilks' test."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from benchmarks.calibration.running import many, row
@@ -70,10 +72,11 @@ def plain_permutation(rng, model, views):
 def first_null(rng, cell, kind):
     """Whether ours and the plain test reject the first null component, and ours all the others."""
     estimator, n, widths, sources, family = cell
-    views, groups = sample(rng, n, widths, sources, family, kind)
-    while min(np.linalg.matrix_rank(v - v.mean(axis=0)) for v in views) <= sources:
+    model = None
+    while model is None:
         views, groups = sample(rng, n, widths, sources, family, kind)
-    model = estimator(sources + 1).fit(views)
+        with suppress(ValueError):  # sparse counts can vary in too few dimensions
+            model = estimator(sources + 1).fit(views)
     found = model.permutation_test(views, n_resamples=RESAMPLES, groups=groups, random_state=rng)
     rejected = found.pvalues <= 0.05
     return rejected[-1], plain_permutation(rng, model, views) <= 0.05, rejected[:-1].all()

@@ -8,6 +8,8 @@ from scipy import linalg
 
 from subcca._base.kernels import Array
 
+_LONG = 1.5  # a squared length, over the mean one
+
 
 @dataclass(frozen=True)
 class Residuals:
@@ -74,7 +76,11 @@ class Residuals:
             bases = [orthonormal(nuisance, kind) for nuisance in nuisances]
             # A dropped row must have some leverage on the nuisance of every block.
             norms = np.sqrt(squared_lengths(*bases)) + 1e-6
-            dropped = _pivots(max(bases, key=np.size), np.min(norms / norms.max(axis=0), axis=1))
+            preference = np.min(norms / norms.max(axis=0), axis=1)
+            # It is spread over the other rows, where flips lose it, so it must not be a long one.
+            lengths = squared_lengths(*blocks)[kind]
+            excess = (lengths / (_LONG * lengths.mean(axis=0) + 1e-150)).max(axis=1).clip(1)
+            dropped = _pivots(max(bases, key=np.size), preference / excess**2)
             for block, basis in zip(blocks, bases):
                 block[kind] = _blus(block[kind], basis, dropped)
             kept[kind[dropped]] = False

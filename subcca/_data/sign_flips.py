@@ -20,8 +20,8 @@ from subcca._data.residuals import Residuals, squared_lengths
 # Units past the first many share their signs, so that a draw's cost does not grow with the rows.
 _MOST_SIGNS, _FEWEST_SIGNS, _TERM_CELLS = 128, 40, 2**25
 _LANCZOS_PRODUCTS, _FEW_DRAWS = 48, 8
-# With fewer signs than this, the null is too discrete for a fitted tail.
-FEW_SIGNS = 30
+# A smooth null takes this many signs, and this effective number of them by their terms' sizes.
+_SMOOTH_SIGNS, _SMOOTH_TERMS = 30, 10
 # The product of the two sides' skewnesses, below which flips need no permutations beside them.
 _SYMMETRIC, _SKEWNESS_ROWS = 0.1, 96
 
@@ -32,7 +32,9 @@ Null = Callable[[int, np.random.Generator], Array]
 class Flips(Protocol):
     """The cross-product ``X'Y`` of two sides, and its null distributions."""
 
-    n_signs: int  # that one flip draws
+    @property
+    def is_discrete(self) -> bool:
+        """Whether so few signs matter that the null has no smooth tail."""
 
     @property
     def cost(self) -> int:
@@ -61,6 +63,11 @@ class RowFlips:
         affordable = _TERM_CELLS // max(self.observed.size, 1)
         self.n_signs = min(rows.n_units, _MOST_SIGNS, max(affordable, _FEWEST_SIGNS))
 
+    @cached_property
+    def is_discrete(self) -> bool:
+        sizes = squared_lengths(self.x, self.y).prod(axis=1)
+        return _are_few(np.bincount(self.rows.units, sizes, self.rows.n_units))
+
     @property
     def cost(self) -> int:
         return min(self._cost_of_terms, self._cost_of_rows)
@@ -80,7 +87,7 @@ class RowFlips:
 
     def _set(self, rows: Residuals) -> None:
         self.rows, (self.x, self.y) = rows, rows.blocks
-        for name in ("observed", "_terms", "_single", "_is_symmetric"):
+        for name in ("observed", "_terms", "_single", "_is_symmetric", "is_discrete"):
             vars(self).pop(name, None)
 
     @cached_property
@@ -170,6 +177,11 @@ class RowFlips:
         return terms
 
 
+def _are_few(variances: Array) -> bool:
+    few_matter = variances.sum() ** 2 <= _SMOOTH_TERMS * (variances @ variances)
+    return bool(len(variances) < _SMOOTH_SIGNS or few_matter)
+
+
 def _skewness(rows: Array) -> float:
     """Of the products between some of the rows, which is Mardia's (1970) measure, standardized."""
     some = rows[:: max(len(rows) // _SKEWNESS_ROWS, 1)]
@@ -194,6 +206,10 @@ class FoldFlips:
         if centred:
             products = (products - shares * self.observed) / np.sqrt(1 - shares)
         self.terms = products.astype(np.float32)
+
+    @property
+    def is_discrete(self) -> bool:
+        return _are_few(np.einsum("gij,gij->g", self.terms, self.terms).astype(np.float64))
 
     @property
     def cost(self) -> int:

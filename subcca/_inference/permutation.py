@@ -13,7 +13,7 @@ from subcca._base.linalg import singular_values, top_singular
 from subcca._base.progress import reported
 from subcca._base.text import table
 from subcca._data.resampling import MIN_UNSHRUNK_RATIO, Resampler
-from subcca._data.sign_flips import FEW_SIGNS, Flips, Null
+from subcca._data.sign_flips import Flips, Null
 from subcca._inference.comparison import Comparison, stages_of
 from subcca._inference.null import clear_margin
 from subcca._input.connection import neighbours
@@ -151,7 +151,9 @@ class _MaxTest:
         # Removing components only lowers the null, so earlier draws can settle a clear case.
         if self.nulls:
             outcome = self._judge(step)
-            if outcome.pvalue * (self.draws.count + 1) < 1.5 or self._has_failed:
+            beats_all = outcome.pvalue * (self.draws.count + 1) < 1.5
+            needs_more = len(self.nulls) < 2 and not self._is_clear(outcome) and self._permutes
+            if (beats_all and not needs_more) or self._has_failed:
                 return outcome
         # One view that stands out clearly settles the maximum too.
         for sides in [self.sides[:1], self.sides][len(self.sides) == 1 :]:
@@ -165,6 +167,10 @@ class _MaxTest:
             return _Outcome(1.0, 0.0, np.zeros(1))
         self._has_failed = outcome.pvalue > _FAILED
         return outcome
+
+    @property
+    def _permutes(self) -> bool:
+        return any(side.flips.second_null(is_close=True) for side in self.drawn)
 
     def _draw(self, step: int, seed: int) -> None:
         flips = [side.flips for side in self.drawn]
@@ -193,9 +199,8 @@ class _MaxTest:
         return self._is_clear(outcome) or outcome.pvalue * (count + 1) > _EXCEEDANCES
 
     def _is_clear(self, outcome: _Outcome) -> bool:
-        has_tail = min(side.flips.n_signs for side in self.drawn) >= FEW_SIGNS
         margin = max(clear_margin(self.level, len(outcome.null)), outcome.null.max())
-        return has_tail and outcome.statistic > margin
+        return outcome.statistic > margin and not any(s.flips.is_discrete for s in self.drawn)
 
     def _judge(self, step: int) -> _Outcome:
         """Return the outcome of the sign flips, or of any permutations if their p is larger."""
@@ -213,5 +218,8 @@ class _MaxTest:
         rounding = 1e-9 * self.n
         centres, scales = nulls.mean(axis=1), nulls.std(axis=1) + 1e3 * rounding
         largest = ((nulls.T - centres) / scales).max(axis=1)
+        if len(nulls) > 1 and (count := len(largest)) > 2:
+            # The statistic has no part in its mean and scale, so a draw must have none in its own.
+            largest *= np.sqrt(count / np.maximum(count - 1 - largest**2, 1e-6))
         statistic = float(((observed * (1 - 1e-5) - rounding - centres) / scales).max())
         return _Outcome((1 + np.sum(largest >= statistic)) / (1 + len(largest)), statistic, largest)

@@ -10,7 +10,7 @@ from subcca._base.kernels import Array
 from subcca._base.linalg import singular_values, top_singular
 from subcca._base.progress import report, reported
 from subcca._data.resampling import Resampler
-from subcca._data.sign_flips import FEW_SIGNS, Flips, Null
+from subcca._data.sign_flips import Flips, Null
 from subcca._inference.comparison import Comparison, Stage, stages_of
 from subcca._inference.null import clear_margin, upper_quantile
 from subcca._inference.screens import RidgeScreen, Screen
@@ -117,9 +117,10 @@ def _critical_value(
     """
     most = math.ceil(3 / level)
     is_cheap = most * (flips.cost + _DRAW_OPERATIONS) <= _COUNTING_OPERATIONS
-    counting = most <= (_MOST_FLIPS if is_cheap or flips.n_signs < FEW_SIGNS else _TAIL_FLIPS)
+    is_discrete = flips.is_discrete  # then a few draws may all be alike
+    counting = most <= (_MOST_FLIPS if is_cheap or is_discrete else _TAIL_FLIPS)
     most = most if counting else _TAIL_FLIPS
-    draws = null(min(_FIRST_FLIPS, most), rng)
+    draws = null(min(_FIRST_FLIPS * (4 if is_cheap or is_discrete else 1), most), rng)
     while True:
         draws = np.sort(draws * (1 + 1e-5))  # a tie counts against the component
         count, mean, deviation = len(draws), draws.mean(), draws.std(ddof=1) + 1e-300

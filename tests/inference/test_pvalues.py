@@ -100,3 +100,13 @@ def test_classical_tests_refuse_what_they_cannot_do(views):
         classical_test([view[:10] for view in views[:2]])
     with pytest.raises(ValueError, match="statistic must be one of"):
         classical_test(views[:2], "bartlett")
+
+
+@pytest.mark.simulation
+def test_few_resamples_keep_the_level_among_many_views(rng):
+    def pvalue():
+        views = list(rng.normal(size=(10, 60, 1)))
+        model = GCCA(1, criterion="maxvar", shrinkage=0).fit(views)
+        return model.permutation_test(views, n_resamples=19, random_state=rng).pvalues[0]
+
+    assert_rate_at_least([pvalue() > 0.05 for _ in range(120)], 0.95)

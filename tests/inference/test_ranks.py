@@ -117,3 +117,24 @@ def test_gaussian_rows_seldom_need_resampling(rng, shape, monkeypatch):
     monkeypatch.setattr(ranks, "_count_above_flips", lambda *_: -1)
     found = [GCCA().fit(sample(rng, *shape, "gaussian", True)).rank_ for _ in range(10)]
     assert_rate_at_least(np.greater_equal(found, 2), 0.8)
+
+
+@pytest.mark.simulation
+@pytest.mark.filterwarnings("ignore:The views share nothing")
+def test_very_uneven_weights_make_no_component(rng):
+    def rank():
+        weights = np.exp(1.5 * rng.normal(size=1000))
+        return GCCA().fit(planted(rng, 1000, (12, 12))[0], sample_weight=weights).rank_
+
+    assert_rate_at_least([rank() == 0 for _ in range(60)], 0.99)
+
+
+@pytest.mark.simulation
+@pytest.mark.filterwarnings("ignore:The views share nothing")
+def test_a_few_large_rows_of_random_sign_make_no_component(rng):
+    def rank():
+        views = rng.normal(size=(2, 150, 1))
+        views[:, :5] = 40 * rng.choice([-1, 1], (2, 5, 1))
+        return GCCA(robust=False).fit(list(views)).rank_
+
+    assert_rate_at_least([rank() == 0 for _ in range(150)], 0.99)
