@@ -14,6 +14,7 @@ EPSILON = float(np.finfo(np.float64).eps)
 _SMALL = 64
 # Past this width, Lanczos's method is quicker than squaring. A few matrices show its convergence.
 MOST_SQUARED, _WATCHED = 64, 6
+_BIAS, _HIGHEST_POWER = 0.03, 10_000
 _TOLERANCE = 0.05  # over the size, as larger random matrices differ less in their top eigenvalue
 # Samples for each dimension, from which on a covariance needs no shrinkage.
 TALL_RATIO = 10
@@ -121,17 +122,22 @@ def largest_eigenvalues(times: Callable[[Array], Array], count: int, size: int) 
 def spectral_radii(matrices: Array) -> Array:
     """The top eigenvalue of each of a stack of small matrices whose eigenvalues are not negative.
 
-    It is the root of the trace of the 128th power, which is several times as quick as LAPACK. It is
-    never too low, and 0.5% too high where the top two are equal.
+    It is the root of the trace of a high power, which is several times as quick as LAPACK, and is
+    never too low. The power rises until that excess is small beside the spread of the results.
     """
-    radii = np.ones(len(matrices))
-    for exponent in (1, 8, 64):
+    logs, power = np.zeros(len(matrices)), 1
+    while True:
         traces = np.abs(np.einsum("gii->g", matrices)) + 1e-30
-        radii *= traces.astype(np.float64) ** (1 / exponent)
+        logs += np.log(traces, dtype=float) / power
         matrices = matrices / traces[:, None, None]
-        for _ in range(3 * (exponent < 64)):
-            matrices = matrices @ matrices
-    return radii * np.abs(np.einsum("gij,gji->g", matrices, matrices), dtype=float) ** (1 / 128)
+        if power > 8:
+            # The top eigenvalue is now between this trace of the square, and its root.
+            squares = np.abs(np.einsum("gij,gji->g", matrices, matrices), dtype=float)
+            excess = -np.log(squares.clip(1 / matrices.shape[1], 1)) / (2 * power)
+            if power > _HIGHEST_POWER or excess.mean() <= _BIAS * min(logs.std(), 0.1):
+                return np.exp(logs - excess)
+        for _ in range(3):
+            matrices, power = matrices @ matrices, 2 * power
 
 
 def spectral_norms(matrices: Array) -> Array:

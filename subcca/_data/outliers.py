@@ -52,7 +52,8 @@ def extreme_rows(views: Views, moments: Moments, weights: Array | None) -> Array
     if n < 12 or (n > _SCREENED_ROWS and not may_have_extreme_rows(views)):
         return nobody
     distances, long, whitened = np.empty((len(views.blocks), n)), np.zeros(n, int), []
-    shares = 1.0 if weights is None else weights / weights.mean()  # rows carry their roots
+    shares = np.ones(1) if weights is None else weights / weights.max()  # rows carry their roots
+    shares /= shares.mean()
     for i, (block, mean, factor) in enumerate(zip(views.blocks, moments.means, moments.factors)):
         rank, small = max(factor.rank, 1), n * factor.rank**2 <= _WHITENING_OPERATIONS
         if n >= TALL_RATIO * rank and small and not sparse.issparse(block):

@@ -197,7 +197,7 @@ class _Angles:
         E = tau * E.reshape(len(E), *basis.shape)
         self.fitted, self.inside = plane.T @ self.W, plane.T @ E
         outside = E - plane @ self.inside
-        self.outside, self.centres = outside.astype(np.float32), []
+        self.outside, self.centres = outside, []
         for centre in centres:
             rest = centre - plane @ (plane.T @ centre)
             self.centres.append((plane.T @ centre, rest.T @ rest, rest.T @ outside))
@@ -206,7 +206,7 @@ class _Angles:
         multipliers = rng.standard_normal((count, len(self.inside)))
         multipliers *= np.sqrt(self.df / rng.chisquare(self.df, (count, 1)))
         inside, outside = (_mixed(multipliers, x) for x in (self.inside, self.outside))
-        gram, squares = (outside.mT @ outside).astype(np.float64), np.zeros(count)
+        gram, squares = outside.mT @ outside, np.zeros(count)
         # Shrinkage can amplify the unshrunk fit's error, so that may point either way.
         for sign in (1,) if self.metric is None else (1, -1):
             root = (
@@ -231,7 +231,7 @@ class _Angles:
 
 
 def _mixed(multipliers: Array, stack: Array) -> Array:
-    flat = multipliers.astype(stack.dtype, copy=False) @ stack.reshape(len(stack), -1)
+    flat = multipliers @ stack.reshape(len(stack), -1)
     return flat.reshape(len(multipliers), *stack.shape[1:])
 
 

@@ -119,7 +119,6 @@ def _critical_value(
     is_cheap = most * (flips.cost + _DRAW_OPERATIONS) <= _COUNTING_OPERATIONS
     is_discrete = flips.is_discrete  # then a few draws may all be alike
     counting = most <= (_MOST_FLIPS if is_cheap or is_discrete else _TAIL_FLIPS)
-    most = most if counting else _TAIL_FLIPS
     draws = null(min(_FIRST_FLIPS * (4 if is_cheap or is_discrete else 1), most), rng)
     while True:
         draws = np.sort(draws * (1 + 1e-5))  # a tie counts against the component
@@ -128,16 +127,20 @@ def _critical_value(
         if draws[-3] >= values[0] or (counting and count >= most):
             threshold = draws[-3]
             break
-        if count >= most:
+        if count >= _TAIL_FLIPS and not counting:
             tail = _tail_quantile((draws - mean) / deviation, level)
             threshold = max(mean + deviation * tail, draws[-2])
-            break
+            # Many strong components press the null against its upper limit, and it has no tail.
+            counting = draws[-1] < values[0] <= threshold and most <= _MOST_FLIPS
+            if not counting:
+                break
         hopeless = mean + deviation * upper_quantile(level, 0.3) * (1 - 3 / count**0.5)
         # More draws may also spare the later values a removal.
-        in_doubt = (hopeless <= values) & (values <= clear)
+        in_doubt = (min(hopeless, draws[-1]) <= values) & (values <= clear)
         if not (in_doubt[0] or (in_doubt.sum() > 1 and count < _TAIL_FLIPS)):
             return float(clear), False
-        draws = np.append(draws, null(min(count * (3 if counting else 1), most - count), rng))
+        more = min(3 * count, most - count) if counting else min(count, _TAIL_FLIPS - count)
+        draws = np.append(draws, null(more, rng))
     return float(threshold), bool(np.any((threshold < values) & (values <= clear)))
 
 

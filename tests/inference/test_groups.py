@@ -69,9 +69,9 @@ def test_the_filter_allows_for_the_error_of_related_rows(rng):
 
 
 def test_the_filters_folds_keep_clusters_whole(rng):
-    views, family, _ = families(rng, 200, (80, 80), (), 4)
+    views, family, _ = families(rng, 200, (80, 80, 80), (), 4)
     data = prepared(views, groups=family)
-    whitening = whiten(data.moments, [0.3, 0.3])
-    bases = pairwise_bases(whitening.blocks, np.full((2, 2), 5))
+    whitening = whiten(data.moments, [0.3] * 3)
+    bases = pairwise_bases(whitening.blocks, np.full((3, 3), 5))
     # The views are unrelated. With a row's relatives among the fitted ones, this is about 0.8.
     assert abs(cross_validated_correlations(whitening, data.resampler, bases)[0, 1].mean()) < 0.25

@@ -58,3 +58,11 @@ def test_copies_of_a_row_are_no_evidence_under_confounds_either(rng):
         *views, age = (rng.normal(size=(35, p))[rows] for p in (300, 150, 1))
         ranks.append(GCCA().fit(views, confounds=age).rank_)
     assert_rate_at_least(np.equal(ranks, 0), 0.99)
+
+
+def test_many_shared_factors_of_one_strength_are_found(rng):
+    factors = rng.normal(size=(60, 25))
+    views = [
+        factors @ rng.normal(size=(25, p)) + 0.1 * rng.normal(size=(60, p)) for p in (300, 200)
+    ]
+    assert GCCA().fit(views).rank_ == 25
