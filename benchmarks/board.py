@@ -87,9 +87,7 @@ def jobs(rng, views, path):
     gram = seconds(lambda: table @ table.T if wide else table.T @ table)
     for criterion in ("nuclear", "sumcor", "ssqcor", "maxvar"):
         yield f"fit, {criterion}", partial(GCCA(K, criterion=criterion).fit, views), refit, gram
-    yield 'fit, "auto"', partial(GCCA().fit, views), refit, gram
     yield "filter", partial(IntersectionFilter(K, pairwise_ranks=K).fit, views), None, gram
-    yield 'filter, "auto"', partial(IntersectionFilter().fit, views), None, gram
     yield "partial_fit", partial(streamed, views), None, gram
 
     for name, X in {"transform, one row": [v[:1] for v in views], "transform": views}.items():

@@ -76,13 +76,13 @@ def measure(n, widths, target, kind="gaussian"):
     shrinkage = GCCA(K).fit(views).shrinkage_
     table = np.hstack(views)
     floor = seconds(lambda: table.T @ table)
-    ours, auto = seconds(lambda: GCCA(K).fit(views)), seconds(lambda: GCCA().fit(views))
+    ours = seconds(lambda: GCCA(K).fit(views))
     best, name = min((seconds(fit), name) for name, fit in peers(views, shrinkage).items())
     memory = extra_memory(lambda: GCCA(K).fit(views)) / table.nbytes
     same, default = disagreement(views, shrinkage)
     print(
         f"| {label} | {ours * 1e3:.3g} | {best * 1e3:.4g} ({name}) | {best / ours:.1f} | {target} "
-        f"| {ours / floor:.2f} | {auto / ours:.2f} | {memory:.3f} | {same:.0e} | {default:.2g} |",
+        f"| {ours / floor:.2f} | {memory:.3f} | {same:.0e} | {default:.2g} |",
         flush=True,
     )
     if same > 1e-3:
@@ -93,8 +93,8 @@ def measure(n, widths, target, kind="gaussian"):
 def main():
     warnings.simplefilter("ignore")
     print("| rows x widths | fit, ms | fastest peer, ms | speed-up | target | fit / floor ", end="")
-    print('| "auto" / fit | memory / input | maxvar, degrees | nuclear, degrees |')
-    print("|---" * 10 + "|")
+    print("| memory / input | maxvar, degrees | nuclear, degrees |")
+    print("|---" * 9 + "|")
     shapes = [shape for shape in TARGETS if shape[0] != "mfeat" or real_data.folder()]
     ratios = [measure(*shape) for shape in shapes]
     for shape in OTHERS:

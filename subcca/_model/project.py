@@ -1,6 +1,6 @@
 """The scores of new rows, with their confounds removed and their missing values imputed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -210,13 +210,18 @@ def by_views_present(views: Views, scores: list[Any]) -> list[tuple[Array, list[
     for i, (block, own) in enumerate(zip(views.blocks, scores)):
         if own is not None:  # a view of rank 0 has no score to show that a row lacks it
             has[i] = ~np.isnan(own if own.shape[1] else dense(block)).all(axis=1)
-    left, found = np.flatnonzero(has.any(axis=0) & ~has.all(axis=0)), []
-    while len(left):
-        alike = (has[:, left] == has[:, left[:1]]).all(axis=0)
-        rows, present = left[alike], np.flatnonzero(has[:, left[0]]).tolist()
-        found.append((rows, present, np.hstack([scores[i][rows] for i in present])))
-        left = left[~alike]
-    return found
+    return [
+        (rows, present, np.hstack([scores[i][rows] for i in present]))
+        for present, rows in rows_by_views(has, np.flatnonzero(has.any(axis=0) & ~has.all(axis=0)))
+    ]
+
+
+def rows_by_views(has: Array, rows: Array) -> Iterator[tuple[list[int], Array]]:
+    """Each set of views that some of these rows have, in a (views, rows) mask; and those rows."""
+    while len(rows):
+        alike = (has.take(rows, axis=1) == has[:, rows[:1]]).all(axis=0)
+        yield np.flatnonzero(has[:, rows[0]]).tolist(), rows[alike]
+        rows = rows[~alike]
 
 
 def _scores(

@@ -136,8 +136,9 @@ def _by_rows(
 ) -> float:
     """Write the scores four at a time, and return a sum. The last score pads the last four."""
     total, tile = 0.0, max(_TILE_CELLS // len(mean), 8) if len(edges) > 2 else stop - start + 1
+    are_narrow = len(edges) > 2 and len(mean) < 64 * (len(edges) - 1)
     for top in range(start, stop, tile):
-        for i in range(top, min(top + tile, stop) if len(edges) > 5 else top):
+        for i in range(top, min(top + tile, stop) if are_narrow else top):
             for j in range(0, len(mean), 8):  # memory is quick only when it is read in order
                 total += cells[i * step + j]
         for view in range(len(edges) - 1):

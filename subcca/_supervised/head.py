@@ -9,6 +9,7 @@ from scipy import linalg, optimize, special
 
 from subcca._base.archive import saved_as
 from subcca._base.kernels import Array
+from subcca._model.project import rows_by_views
 
 _MOST_VIEWS_FOR_ALL_SUBSETS, _MOST_CALIBRATING_ROWS = 6, 2000
 Subset = tuple[int, ...]
@@ -161,6 +162,5 @@ def _intercept(design: Array) -> Array:
 
 
 def _by_subset(scores: Array) -> Iterator[tuple[Subset, Array]]:
-    patterns, labels = np.unique(~np.isnan(scores[..., 0]).T, axis=0, return_inverse=True)
-    for label, pattern in enumerate(patterns):
-        yield tuple(np.flatnonzero(pattern).tolist()), np.flatnonzero(labels.ravel() == label)
+    for pattern, rows in rows_by_views(~np.isnan(scores[..., 0]), np.arange(scores.shape[1])):
+        yield tuple(pattern), rows
