@@ -181,9 +181,12 @@ def _are_steps(views: list[Array]) -> bool:
         by_steps = np.vdot(rows, rows) - noise * (n - 1)
         cosines = fft.dct(rows, axis=0, norm="ortho")[1 : 2 * count + 1]
         left = np.vdot(residuals[1:], residuals[:-1]) + (count + 1) * noise
-        found += left < _MOST_LEFT * np.vdot(rows[1:], rows[:-1]) and (
-            by_steps > _SHARPER * (np.vdot(cosines, cosines) - 2 * count * noise)
+        by_cosines, lagged = (
+            np.vdot(cosines, cosines) - 2 * count * noise,
+            np.vdot(rows[1:], rows[:-1]),
         )
+        is_slow = min(lagged, by_cosines) > 0  # as an oscillation is not
+        found += is_slow and left < _MOST_LEFT * lagged and by_steps > _SHARPER * by_cosines
     return found >= max(2, len(views) / 2)
 
 

@@ -178,6 +178,12 @@ def test_up_to_eleven_long_runs_are_classes(rng, runs, seen):
     assert_rate_at_least([kind() == seen for _ in range(10)], 0.9)
 
 
+@pytest.mark.parametrize("process", [("band", 0.25), ("band", 0.3), ("ar", -0.7)])
+def test_an_oscillation_in_many_columns_is_not_taken_for_classes(rng, process):
+    samples = (series(rng, cell=(*process, "gaussian", 600, (15, 7))) for _ in range(6))
+    assert {GCCA(1).fit(X).dependence_ for X in samples} == {"serial"}
+
+
 def test_independent_rows_of_any_tail_are_seldom_called_dependent(rng):
     kinds = ["gaussian", "t6", "lognormal", "counts"] * 25
     fits = (GCCA(1, robust=False).fit(planted(rng, 200, (8, 30), (2,), kind)[0]) for kind in kinds)
