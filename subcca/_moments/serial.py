@@ -186,7 +186,7 @@ def _are_steps(views: list[Array]) -> bool:
             np.vdot(rows[1:], rows[:-1]),
         )
         is_slow = min(lagged, by_cosines) > 0  # as an oscillation is not
-        found += is_slow and left < _MOST_LEFT * lagged and by_steps > _SHARPER * by_cosines
+        found += bool(is_slow and left < _MOST_LEFT * lagged and by_steps > _SHARPER * by_cosines)
     return found >= max(2, len(views) / 2)
 
 
