@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Collection, Iterator
 from typing import Any, TypeVar
 
 from tqdm import tqdm
@@ -45,9 +45,8 @@ def report(stage: str, done: int, total: int) -> None:
     call.bar.update(done - call.bar.n)
 
 
-def reported(stage: str, items: Iterable[Item], total: int = 0) -> Iterator[Item]:
-    """Report each item as it is taken. ``total`` is for items that have no length."""
-    total = len(items) if isinstance(items, Sized) else total
+def reported(stage: str, items: Collection[Item]) -> Iterator[Item]:
+    """Report each item as it is taken."""
     for done, item in enumerate(items):
-        report(stage, min(done, total), total)
+        report(stage, done, len(items))
         yield item

@@ -70,7 +70,7 @@ class RowFlips:
 
     @property
     def cost(self) -> int:
-        return min(self._cost_of_terms, self._cost_of_rows)
+        return min(_cost_of_terms(self.n_signs, self.observed.size), self._cost_of_rows)
 
     @cached_property
     def observed(self) -> Array:
@@ -96,18 +96,13 @@ class RowFlips:
         return bool(self.rows.is_mean.all()) and _skewness(self.x) * _skewness(self.y) < _SYMMETRIC
 
     @property
-    def _cost_of_terms(self) -> int:
-        cells = self.x.shape[1] * self.y.shape[1]
-        return cells * (self.n_signs + 4 * _LANCZOS_PRODUCTS)
-
-    @property
     def _cost_of_rows(self) -> int:
         p, q = sorted([self.x.shape[1], self.y.shape[1]])
         return len(self.x) * (_LANCZOS_PRODUCTS * (p + q) if p > MOST_SQUARED else p * (q + 16))
 
     def flipped(self, count: int, rng: np.random.Generator) -> Array:
         fits = self.n_signs * self.observed.size <= _TERM_CELLS
-        if fits and self._cost_of_terms < self._cost_of_rows and count > _FEW_DRAWS:
+        if fits and self.cost < self._cost_of_rows and count > _FEW_DRAWS:
             return _flipped_terms(self._terms, count, rng)
         signs = (_signs(size, self.n_signs, rng) for size in self._batches(count))
         return np.concatenate([self._largest(s[:, self.rows.units % self.n_signs]) for s in signs])
@@ -202,7 +197,7 @@ class FoldFlips:
         counts, means = folds[:, -1, -1], folds[:, -1].sum(axis=0) / folds[:, -1, -1].sum()
         shares = (counts / counts.sum())[:, None, None]
         products = (folds[:, x][:, :, y] - means[x, None] * folds[:, -1:, y]) @ whitener
-        self.observed, self.n_signs = products.sum(axis=0), len(folds)
+        self.observed = products.sum(axis=0)
         if centred:
             products = (products - shares * self.observed) / np.sqrt(1 - shares)
         self.terms = products.astype(np.float32)
@@ -213,7 +208,7 @@ class FoldFlips:
 
     @property
     def cost(self) -> int:
-        return self.observed.size * (self.n_signs + 4 * _LANCZOS_PRODUCTS)
+        return _cost_of_terms(len(self.terms), self.observed.size)
 
     def flipped(self, count: int, rng: np.random.Generator) -> Array:
         return _flipped_terms(self.terms, count, rng)
@@ -240,6 +235,11 @@ def winsorize_rows(rows: Array, n: int, mean_square: float) -> Array:
     long = np.flatnonzero(squares > limit)
     rows[long] *= np.sqrt(limit / squares[long])[:, None]
     return rows
+
+
+def _cost_of_terms(count: int, cells: int) -> int:
+    """Of one draw: adding up the terms, and finding the top singular value."""
+    return cells * (count + 4 * _LANCZOS_PRODUCTS)
 
 
 def _flipped_terms(terms: Array, count: int, rng: np.random.Generator) -> Array:
